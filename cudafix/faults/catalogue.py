@@ -580,6 +580,14 @@ FRAMEWORKS = (
         fix="Remove the set, and install one that matches",
     ),
     Fault(
+        id="framework.known-bad",
+        title="These releases are known to fail together",
+        step_title="Move to a release that has the fix",
+        advice="Upgrade the package to a release that has the fix. The driver can stay.",
+        found="A package's release is known to fail with this driver, or beside another package",
+        fix="The first release with the fix",
+    ),
+    Fault(
         id="framework.platform-unsupported",
         title="This needs packages that are not built for this platform",
         step_title="Use packages and a platform that go together",
@@ -645,6 +653,29 @@ FRAMEWORKS = (
         ),
         found="nvcc rejects the host compiler",
         fix="An older compiler beside the system's",
+    ),
+    Fault(
+        id="toolkit.glibc-unsupported",
+        title="The toolkit's headers clash with this glibc's",
+        step_title="Use a toolkit whose headers suit this glibc",
+        summaries=("CUDA {toolkit}'s headers clash with those of glibc {glibc}",),
+        advice=(
+            "Use a newer toolkit, or conda-forge's nvcc and compiler, which bring an older glibc's headers. Otherwise "
+            "add noexcept(true) to the clashing declarations in crt/math_functions.h. Another gcc will not help."
+        ),
+        found="nvcc and glibc declare `cospi` or `rsqrt` differently, so nothing compiles",
+        fix="A newer toolkit, or conda-forge's with its own glibc headers",
+    ),
+    Fault(
+        id="toolkit.headers-missing",
+        title="Code is compiled at run time, and a compiler or a header is missing",
+        step_title="Install what compiling at run time needs",
+        advice=(
+            "Install gcc, g++ and the headers of this Python, such as python3-dev or python3-devel. In a conda "
+            "environment, install c-compiler and cxx-compiler. Reinstalling CUDA will not help."
+        ),
+        found="Triton or another package compiles at run time, without a C compiler or a header such as `Python.h`",
+        fix="The system's package, or conda's compiler",
     ),
     Fault(
         id="toolkit.libdevice-missing",
