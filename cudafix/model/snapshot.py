@@ -66,6 +66,7 @@ class Package(Struct, kw_only=True):
     location: str = ""  # site-packages, or the conda prefix
     files: tuple[str, ...] = ()
     requires: tuple[str, ...] = ()
+    sizes: tuple[int, ...] = ()  # of `files`, as a wheel's RECORD gives them; 0 where it gives none
 
 
 class Kernelspec(Struct, kw_only=True):
@@ -101,6 +102,8 @@ class DlopenCall(Struct, frozen=True, omit_defaults=True):
     required: bool = True
     # Paths that the caller opens before trying again, should the call fail.
     preload_paths: tuple[str, ...] = field(default=(), name="rescue")
+    is_global: bool = False  # RTLD_GLOBAL: whatever is loaded later may use its symbols
+    is_lazy: bool = False  # RTLD_LAZY: a function is looked up at its first call. Python and ctypes use RTLD_NOW.
 
 
 class Workload(Struct, kw_only=True):

@@ -39,7 +39,7 @@ def _wheels(host: Host, folders: Sequence[str]) -> Iterator[Package]:
         location = host.real(folder)
         for name, version, metadata in distributions(host, folder):
             requires = declared_requirements(host, metadata)
-            libraries = _shared_objects(host.read(f"{metadata}/RECORD", 1 << 25))
+            libraries = dict(_shared_objects(host.read(f"{metadata}/RECORD", 1 << 25)))
             yield Package(
                 manager="pip",
                 name=name,
@@ -47,19 +47,20 @@ def _wheels(host: Host, folders: Sequence[str]) -> Iterator[Package]:
                 location=location,
                 files=tuple(posixpath.normpath(f"{location}/{path}") for path in libraries),
                 requires=requires,
+                sizes=tuple(libraries.values()),
             )
 
 
-def _shared_objects(record: bytes) -> Iterator[str]:
-    """Yield the shared libraries in a RECORD file.
+def _shared_objects(record: bytes) -> Iterator[tuple[str, int]]:
+    """Yield the path and size of each shared library in a RECORD file.
 
     A framework's has tens of thousands of lines, so they are not split one by one.
     """
-    for found in re.finditer(rb"\.so(?:\.\d+)*,", record):
+    for found in re.finditer(rb"\.so((?:\.\d+)*),(?:[\w=-]*,(\d{1,15}))?", record):
         earliest = max(0, found.start() - _LONGEST_PATH)
         start = record.rfind(b"\n", earliest, found.start()) + 1
         if start or not earliest:
-            yield record[start : found.end() - 1].decode(errors="surrogateescape")
+            yield record[start : found.end(1)].decode(errors="surrogateescape"), int(found[2] or 0)
 
 
 def _conda(host: Host, prefix: str) -> Iterator[Package]:
