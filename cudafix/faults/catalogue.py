@@ -360,7 +360,10 @@ CONTAINERS = (
             "Start it with --gpus all; the host needs NVIDIA's container toolkit for that. Never install a driver in "
             "the container."
         ),
-        found="The container lacks the devices or libcuda. On a host: no container toolkit, or an outdated CDI file",
+        found=(
+            "The container lacks the devices or libcuda. On a host: no container toolkit, or a CDI file that names "
+            "a mount, a hook or a device node which is gone"
+        ),
         fix="`--gpus all` or its like; on the host, the toolkit",
     ),
     Fault(
@@ -384,6 +387,17 @@ CONTAINERS = (
         ),
         found="The image has driver libraries of its own, or empty placeholders for them",
         fix="Rebuild it without them",
+    ),
+    Fault(
+        id="container.shm-too-small",
+        title="The container's /dev/shm is too small for NCCL",
+        step_title="Give the container more shared memory",
+        advice=(
+            "Start the container again with 1 GB or more of /dev/shm: `--shm-size=1g` or `--ipc=host` for Docker, "
+            "`shm_size` under Compose, an emptyDir with `medium: Memory` under Kubernetes."
+        ),
+        found="A warning: NCCL has several GPUs, and /dev/shm has the default 64 MB or less",
+        fix="`--shm-size`, Compose's `shm_size`, or an emptyDir in memory",
     ),
     Fault(
         id="wsl.linux-driver-installed",

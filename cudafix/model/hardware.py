@@ -197,6 +197,7 @@ class ContainerHost(Struct, kw_only=True):
     has_toolkit: bool = False
     names_runtime: bool = False  # daemon.json refers to NVIDIA's runtime
     cdi_specs: dict[str, str] = {}  # each file, and the driver version that it was generated for
+    cdi_missing: dict[str, tuple[str, ...]] = {}  # each file, and the host paths in it that do not exist
 
 
 class Platform(Struct, kw_only=True):
@@ -207,12 +208,13 @@ class Platform(Struct, kw_only=True):
     container: ContainerKind = ""
     slurm: SlurmRole = ""
     is_remote: bool = False
-    container_variables: dict[str, str] = {}  # those that NVIDIA's container runtime reads
+    container_variables: dict[str, str] = {}  # those that NVIDIA's container runtime or NCCL reads
     switch: GraphicsSwitch | None = None
     hosts: ContainerHost | None = None
     # On these hosts the driver serves only pods or guests, and the host itself has no libcuda.
     serves: Literal["", "pods", "guests"] = ""
     is_batch_job: bool = False  # of any scheduler, whose cgroup may hide cards
+    shared_memory_kib: int | None = None  # the size of a container's /dev/shm, if it is mounted with one
 
     @property
     def is_wsl(self) -> bool:

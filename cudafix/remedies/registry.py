@@ -6,7 +6,7 @@ from cudafix.remedies.caffe.build import for_caffe
 from cudafix.remedies.caffe.windows import for_not_rebuilt
 from cudafix.remedies.driver.access import for_no_fabric, for_no_uvm, for_not_in_group
 from cudafix.remedies.driver.age import for_too_old
-from cudafix.remedies.driver.containers import for_host_unready
+from cudafix.remedies.driver.containers import for_host_unready, for_nodes_not_made
 from cudafix.remedies.driver.dkms import for_not_built
 from cudafix.remedies.driver.guests import for_foreign_driver
 from cudafix.remedies.driver.loading import for_held, for_not_loaded
@@ -37,7 +37,7 @@ from cudafix.rules.caffe.windows import NotRebuilt
 from cudafix.rules.context import CheckContext
 from cudafix.rules.driver.access import NoFabric, NotInGroup, NoUvm
 from cudafix.rules.driver.age import TooOld
-from cudafix.rules.driver.containers import HostUnready
+from cudafix.rules.driver.containers import HostUnready, NodesNotMade
 from cudafix.rules.driver.dkms import NotBuilt
 from cudafix.rules.driver.guests import ForeignDriver
 from cudafix.rules.driver.loading import Held, NotLoaded
@@ -109,6 +109,7 @@ _REMEDIES: dict[type, Remedy] = {
     NotInGroup: for_not_in_group,
     NoFabric: for_no_fabric,
     HostUnready: for_host_unready,
+    NodesNotMade: for_nodes_not_made,
 }
 _TURNS = {kind: turn for turn, kind in enumerate(_REMEDIES)}
 

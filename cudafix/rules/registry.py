@@ -19,6 +19,7 @@ from cudafix.rules.driver import (
     loading,
     presence,
     repositories,
+    shared_memory,
     signing,
     support,
     versions,
@@ -128,6 +129,7 @@ RULES = (
     _linux_hardware(health.xid_findings, "gpu.xid"),
     _everywhere(_unless_stated(health.memory_findings), "gpu.out-of-memory"),
     _linux_hardware(containers.host_findings, "container.gpu-not-passed"),
+    _linux_hardware(shared_memory.shared_memory_findings, "container.shm-too-small"),
     _linux(repositories.repository_findings, "repo.broken"),
     # Symlinks and library files
     _linux(shadowing.stub_findings, "driver.stub-loaded"),

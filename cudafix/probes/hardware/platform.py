@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from cudafix.host.machine import Host
 from cudafix.model.hardware import TEGRA_SMS, ContainerHost, ContainerKind, Gpu, GraphicsSwitch, Platform, SlurmRole
+from cudafix.probes.hardware.cdi import probe_cdi
 from cudafix.probes.hardware.reading import system_program
 
 _HYPERVISORS = {
@@ -29,7 +30,7 @@ _OTHER_CONTAINERS = ("ENROOT_PID", "CH_RUNNING", "SHIFTER_RUNTIME")
 # Where NVIDIA's GPU Operator, and GKE's installer, keep a node's driver.
 _FOR_PODS = ("/run/nvidia/driver/usr/bin/nvidia-smi", "/home/kubernetes/bin/nvidia/bin/nvidia-smi")
 _IMAGE_ROOT = re.compile(r"^(?:\S+ ){4}/ .* - overlay .*/(?:docker|containerd|buildkit|containers)/", re.M)
-_CONTAINER_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "NVIDIA_DRIVER_CAPABILITIES")
+_CONTAINER_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "NVIDIA_DRIVER_CAPABILITIES", "NCCL_SHM_DISABLE")
 
 
 def probe_platform(host: Host, kernel: str, gpus: Sequence[Gpu]) -> Platform:
@@ -44,6 +45,7 @@ def probe_platform(host: Host, kernel: str, gpus: Sequence[Gpu]) -> Platform:
         for name in _CONTAINER_VARIABLES:
             if name in host.variables:
                 platform.container_variables[name] = re.sub(r"(GPU|MIG)-[\w/-]+", r"\1-...", host.variables[name])
+        platform.shared_memory_kib = _shared_memory_kib(host)
         return platform
     platform.switch = _graphics_switch(host)
     platform.hosts = _container_host(host)
@@ -108,6 +110,14 @@ def _less_common_container(host: Host) -> ContainerKind:
     return ""
 
 
+def _shared_memory_kib(host: Host) -> int | None:
+    """Return the size that /dev/shm was mounted with. Without one it may take half of the memory."""
+    mounts = host.text("/proc/self/mountinfo") or host.text("/proc/1/mountinfo")
+    stacked = re.findall(r"^(?:\S+ ){4}/dev/shm .*", mounts, re.M)
+    size = re.search(r" - tmpfs .*\bsize=([1-9]\d{0,15})k", stacked[-1]) if stacked else None
+    return int(size[1]) if size else None
+
+
 def _slurm(host: Host, has_gpu: bool) -> SlurmRole:
     if "SLURM_JOB_ID" in host.variables:
         return "gpu-job" if any(host.variables.get(name) for name in _SLURM_GPUS) else "job"
@@ -151,15 +161,12 @@ def _container_host(host: Host) -> ContainerHost | None:
     if not has_docker and not system_program(host, "podman"):
         return None
     tools = ("nvidia-ctk", "nvidia-container-runtime-hook", "nvidia-container-runtime")
-    specs = {}
-    for path in (*host.files.glob("/etc/cdi/*"), *host.files.glob("/run/cdi/*")):
-        found = re.search(r"/libcuda\.so\.(\d{3}\.[\d.]*\d)", host.text(path))
-        if found and path.endswith((".yaml", ".json")):
-            specs[path] = found[1]
+    specs, missing = probe_cdi(host)
     return ContainerHost(
         engine="docker" if has_docker else "podman",
         is_snap=is_snap,
         has_toolkit=any(system_program(host, tool) for tool in tools) or host.exists("/usr/local/nvidia/toolkit"),
         names_runtime="nvidia-container-runtime" in settings,
         cdi_specs=specs,
+        cdi_missing=missing,
     )

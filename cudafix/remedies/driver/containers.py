@@ -7,7 +7,7 @@ from cudafix.model.findings import Finding
 from cudafix.remedies.driver import safeguards
 from cudafix.remedies.steps import by_hand
 from cudafix.rules.context import CheckContext
-from cudafix.rules.driver.containers import HostUnready
+from cudafix.rules.driver.containers import HostUnready, NodesNotMade
 
 
 def for_host_unready(context: CheckContext, finding: Finding, fault: HostUnready) -> Iterator[Step]:
@@ -23,3 +23,13 @@ def for_host_unready(context: CheckContext, finding: Finding, fault: HostUnready
     commands = ("nvidia-ctk", "runtime", "configure", "--runtime=docker"), ("systemctl", "restart", "docker")
     reason = "Restarting Docker stops every running container."
     yield by_hand(finding, "Add NVIDIA's runtime to Docker, and restart Docker", reason, *commands, privilege="root")
+
+
+def for_nodes_not_made(context: CheckContext, finding: Finding, fault: NodesNotMade) -> Iterator[Step]:
+    commands: list[tuple[str, ...]] = []
+    if any(path.startswith("/dev/nvidia-uvm") for path in fault.paths):
+        commands.append(("nvidia-modprobe", "-u", "-c0"))
+    if "/dev/nvidia-modeset" in fault.paths:
+        commands.append(("nvidia-modprobe", "-m"))
+    reason = "The driver makes them on demand, and a container engine does not ask. They are gone again after a reboot."
+    yield by_hand(finding, "Make the device nodes, now and at each boot", reason, *commands, privilege="root")

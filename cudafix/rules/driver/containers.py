@@ -28,11 +28,19 @@ _HOW_TO_PASS = {
     "kubernetes": "Give the pod a limit of `nvidia.com/gpu: 1`, on a node that runs NVIDIA's device plugin.",
     "lxc": "Give the container a GPU device; under LXD and Incus, set `nvidia.runtime=true` too.",
 }
+_MADE_ON_DEMAND = ("/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset")
+_MADE_AT_BOOT = ("/dev/", "/run/", "/var/run/", "/proc/", "/sys/")
 _WITH_DOCKER = "Start it again with `docker run --gpus all`. The host needs the NVIDIA Container Toolkit for that."
 
 
 class HostUnready(Struct, frozen=True):
     stale_spec: str = ""  # with none, it is the toolkit that is missing
+
+
+class NodesNotMade(Struct, frozen=True):
+    """Device nodes in a CDI specification that the driver makes only when a program on the host asks for them."""
+
+    paths: tuple[str, ...]
 
 
 def not_passed_findings(context: CheckContext) -> Iterator[Finding]:
@@ -188,6 +196,8 @@ def host_findings(context: CheckContext) -> Iterator[Finding]:
             summary = f"The CDI specification is for driver {generated_for}, which is gone"
             evidence = f"{path} lists the libraries of {generated_for}, and the driver is now {version}."
             yield _on_host("warning", path, summary, evidence, "Generate that file again.", HostUnready(path))
+    for path, missing in hosts.cdi_missing.items():
+        yield from _missing_host_paths(context, path, missing)
     if not hosts.has_toolkit and not hosts.cdi_specs and not hosts.is_snap:
         evidence = f"{engine} is installed and the NVIDIA Container Toolkit is not."
         if hosts.names_runtime:
@@ -204,6 +214,22 @@ def host_findings(context: CheckContext) -> Iterator[Finding]:
         evidence = "Docker is the snap, which is confined and does not use the system's NVIDIA Container Toolkit."
         advice = "If --gpus fails, use `--runtime=nvidia`, or Docker's own packages."
         yield _on_host("info", "docker", "Docker may not take --gpus", f"{evidence} {advice}", advice, None)
+
+
+def _missing_host_paths(context: CheckContext, spec: str, missing: tuple[str, ...]) -> Iterator[Finding]:
+    """Report what a CDI specification names and the host lacks. One such path keeps a container from starting."""
+    if not context.snapshot.driver.loaded.value:
+        missing = tuple(path for path in missing if not path.startswith(_MADE_AT_BOOT))
+    if not missing:
+        return
+    named = listing(missing) if len(missing) <= 3 else f"{', '.join(missing[:2])} and {len(missing) - 2} more paths"
+    summary = "The CDI specification names a path that this host lacks"
+    evidence = f"{spec} names {named}, so a container that asks for its GPUs does not start."
+    if set(missing) <= set(_MADE_ON_DEMAND):  # a new specification would leave them out, and CUDA needs some
+        advice = "Make the device nodes with nvidia-modprobe, now and at each boot."
+        yield _on_host("warning", spec, summary, evidence, advice, NodesNotMade(missing))
+    else:
+        yield _on_host("warning", spec, summary, evidence, "Generate that file again.", HostUnready(spec))
 
 
 def _on_host(severity: Severity, subject: str, summary: str, evidence: str, advice: str, detail: object) -> Finding:
