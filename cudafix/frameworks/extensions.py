@@ -16,7 +16,7 @@ from cudafix.frameworks.reading import ProbeContext, cuda_of_sonames
 from cudafix.model.errors import Unknown
 from cudafix.model.facts import known
 from cudafix.model.libraries import is_core_library, stem
-from cudafix.model.snapshot import DlopenCall, Package, Workload
+from cudafix.model.snapshot import Binary, DlopenCall, Package, Workload
 from cudafix.model.versions import major
 from cudafix.model.windows import Load, Loading
 
@@ -53,6 +53,8 @@ class Extension:
             package=self.package.name,
             program=context.python.interpreter,
             cuda=cuda_of_sonames(context.matrix, sonames, binary),
+            binaries=tuple(Binary(path) for path in self.needs),
+            on_top_of="torch" if self.torch and self.links_to_torch else "",
         )
         cudnns = [name for name in sonames if stem(name) == "libcudnn"]
         if cudnns:

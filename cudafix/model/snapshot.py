@@ -106,6 +106,13 @@ class DlopenCall(Struct, frozen=True, omit_defaults=True):
     is_lazy: bool = False  # RTLD_LAZY: a function is looked up at its first call. Python and ctypes use RTLD_NOW.
 
 
+class Binary(Struct, frozen=True):
+    """One of a package's own binaries that it loads on this machine."""
+
+    path: str
+    essential: bool = True  # False if the package may work without it, so that a failure there is no certain fault
+
+
 class Workload(Struct, kw_only=True):
     """Something that loads the GPU stack: a framework, or a program."""
 
@@ -120,6 +127,9 @@ class Workload(Struct, kw_only=True):
     cudnn: Fact[str] = field(default_factory=unknown)  # what it was built against
     architectures: Fact[tuple[str, ...]] = field(default_factory=unknown)  # "sm_86", "compute_90"
     links_against: tuple[str, ...] = ()  # unversioned names that it compiles against at run time
+    # An extension's own binaries, without those for another GPU, Python, PyTorch or CUDA. Empty for a framework.
+    binaries: tuple[Binary, ...] = ()
+    on_top_of: str = ""  # the workload that is imported first, whose openings then start this one's
 
 
 class Process(Struct, kw_only=True):
