@@ -12,6 +12,7 @@ from compat_matrix.rows import (
     DriverBranch,
     DriverTrait,
     KernelModules,
+    Ptx,
     Row,
     Sonames,
     Trait,
@@ -95,6 +96,15 @@ class CudaTables(Tables):
         floors = [row for row in self.rows(CudaFloor) if row.major == major(cuda)]
         drivers = [row.windows_driver if os == "windows" else row.linux_driver for row in floors]
         return min(filter(None, (*drivers, self.driver_paired(cuda, os))), key=numbers, default=None)
+
+    def newest_ptx(self, cuda: str) -> str | None:
+        """Return the newest version of PTX that the driver of a CUDA release compiles."""
+        return next((row.isa for row in self.rows(Ptx) if row.cuda == series(cuda)), None)
+
+    def cuda_for_ptx(self, isa: str) -> str | None:
+        """Return the oldest CUDA release whose driver compiles a version of PTX."""
+        able = [row.cuda for row in self.rows(Ptx) if numbers(row.isa) >= numbers(isa) and self.cuda_release(row.cuda)]
+        return min(able, key=numbers, default=None)
 
     def has_minor_compatibility(self, cuda: str) -> bool:
         """Tell whether the releases of this major share their drivers and their libraries' names."""

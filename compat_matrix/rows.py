@@ -153,6 +153,15 @@ class CudaRelease(Row, frozen=True):
     winget: MaybeVersion = ""  # its version label under Nvidia.CUDA
 
 
+class Ptx(Row, frozen=True):
+    """The version of PTX that a release's nvcc writes, which is the newest that its driver can compile."""
+
+    table, key = "ptx", ("cuda",)
+
+    cuda: Series
+    isa: Series
+
+
 class Sonames(Row, frozen=True):
     """What follows ".so." in each library's soname."""
 

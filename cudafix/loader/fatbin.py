@@ -6,7 +6,7 @@ entry's payload is ever compressed, so the headers tell all of this and no paylo
 
 import struct
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from cudafix.loader.elf import Read, find_section
@@ -59,16 +59,6 @@ def read_kernels(read: Read, size: int) -> tuple[KernelGroup, ...]:
     except struct.error:
         raise UnreadableKernels("its GPU code is cut short") from None
     return tuple(_group(entries, count, sizes[entries]) for entries, count in counts.most_common())
-
-
-def all_targets(groups: Iterable[KernelGroup]) -> tuple[str, ...]:
-    """Return every target of any group: machine code and then PTX, oldest first."""
-
-    def order(target: str) -> tuple[bool, int, str]:
-        kind, _, capability = target.partition("_")
-        return kind != "sm", int(capability.rstrip("af")), capability
-
-    return tuple(sorted({target for group in groups for target in group.targets}, key=order))
 
 
 def _group(entries: frozenset[_Entry], bundles: int, size: int) -> KernelGroup:

@@ -146,10 +146,18 @@ def why_no_driver(cuda: str, target: Target, matrix: Matrix) -> str:
 
 def forward_compatibility_notes(cuda: str, target: Target, matrix: Matrix) -> list[str]:
     """Mention the cuda-compat package, where it would spare the user a change of driver."""
+    package = forward_compatibility_package(cuda, target, matrix)
+    branch = matrix.driver_branch(target.driver or "")
+    if not package or branch is None:
+        return []
+    return [f"On data-centre GPUs, NVIDIA's {package} package runs CUDA {cuda} on driver {branch.branch} as it is."]
+
+
+def forward_compatibility_package(cuda: str, target: Target, matrix: Matrix) -> str:
+    """Return the package that runs a CUDA release on this driver and these GPUs, or an empty string."""
     branch = matrix.driver_branch(target.driver or "")
     if branch is None or cuda not in branch.forward_compatible or target.driver_os != "linux":
-        return []
+        return ""
     if not target.gpus or any(_NOT_DATA_CENTRE.search(gpu.name) for gpu in target.gpus):
-        return []
-    package = "cuda-compat-" + cuda.replace(".", "-")
-    return [f"On data-centre GPUs, NVIDIA's {package} package runs CUDA {cuda} on driver {branch.branch} as it is."]
+        return ""
+    return "cuda-compat-" + cuda.replace(".", "-")

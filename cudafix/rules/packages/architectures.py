@@ -125,6 +125,10 @@ def _by_its_list(context: CheckContext, workload: Workload) -> Finding | None:
     found = misfit({sm: coverage(listed, sm) for sm in capabilities(context)})
     if not found:
         return None
+    if found.only_ptx and not workload.package:  # programs such as Ollama ship only PTX on purpose
+        _, fails = _effect(context, workload, found)
+        if not fails:
+            return None
     return _finding(context, workload, found, f"This build has {describe(listed)}.")
 
 

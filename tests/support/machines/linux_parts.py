@@ -17,14 +17,21 @@ def equip(machine, *gpus, driver="570.133.07", python="3.11"):
     return machine
 
 
+def kernel_bundle(targets, isa="8.0", payload=8):
+    """One source file's GPU code, laid out as nvcc does."""
+    entries = b""
+    for name in targets.split():
+        kind, _, capability = name.partition("_")
+        major, minor = map(int, isa.split(".")) if kind == "compute" else (1, 8)
+        flags = {"a": 0x100011, "f": 0x200011}.get(name[-1], 0x11)
+        fields = ({"compute": 1, "sm": 2, "lto": 8}[kind], 0x101, 64, payload, minor, major)
+        entries += struct.pack("<HHIQ8xHHI8xQ16x", *fields, int(capability.rstrip("af")), flags) + bytes(payload)
+    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entries)) + entries
+
+
 def with_kernels(soname, needs, targets, note="", padding=0):
-    """A library with one bundle of GPU code, laid out as nvcc does."""
-    kinds = {"compute": 1, "sm": 2}
-    entries = b"".join(
-        struct.pack("<HHIQ12xI", kinds[name.partition("_")[0]], 0x101, 32, 8, int(name.partition("_")[2])) + bytes(8)
-        for name in targets.split()
-    )
-    bundle = struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entries)) + entries
+    """A library with GPU code: one bundle for these targets, or else the bytes given."""
+    bundle = targets if isinstance(targets, bytes) else kernel_bundle(targets)
     source = f'const char code[] __attribute__((section(".nv_fatbin"))) = {{{",".join(map(str, bundle))}}};'
     source += f'const char note[] = "\\0{note}"; char padding[{padding + 1}] = {{1}};'
     libraries = (str(shared_object(name)) for name in needs)
