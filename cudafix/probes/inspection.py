@@ -14,6 +14,7 @@ from cudafix.model.hardware import Gpu
 from cudafix.model.request import Request
 from cudafix.model.snapshot import UNREACHABLE, Skip, Snapshot, unreachable_reason
 from cudafix.probes.base import Probes
+from cudafix.probes.numpy_builds import probe_numpy_builds
 from cudafix.probes.workloads import probe_workloads
 
 if TYPE_CHECKING:
@@ -47,7 +48,9 @@ def inspect(host: Host, request: Request, matrix: Matrix, stated_gpus: Sequence[
         probes.toolkits()
     if snapshot.python.value:
         with _tolerating_dead_mounts(host, snapshot, *_PYTHON_FAULTS):
-            probe_workloads(ProbeContext(host, matrix, snapshot.python.value, snapshot.packages), snapshot)
+            environment = ProbeContext(host, matrix, snapshot.python.value, snapshot.packages)
+            probe_workloads(environment, snapshot)
+            snapshot.numpy_builds = probe_numpy_builds(environment, snapshot)
     with _tolerating_dead_mounts(host, snapshot, "toolkit.*", "caffe.*"):
         probes.compilers()
         probes.caffe(request.caffe, program)

@@ -26,7 +26,7 @@ from cudafix.rules.driver import (
 )
 from cudafix.rules.libraries import cache, corrupt, cudnn, links, missing, preloading, running, shadowing, toolkit_link
 from cudafix.rules.libraries.library_dirs import unread
-from cudafix.rules.packages import architectures, caps, conflicts, gpu_support, torch_addons
+from cudafix.rules.packages import architectures, caps, conflicts, gpu_support, numpy_builds, torch_addons
 from cudafix.rules.platforms import PlatformName
 from cudafix.rules.toolchain import libdevice, nvcc
 
@@ -145,6 +145,7 @@ RULES = (
     _everywhere(conflicts.shared_file_findings, "framework.package-conflict"),
     _everywhere(torch_addons.companion_findings, "framework.package-conflict", needs_files=False),
     _everywhere(torch_addons.pin_findings, "framework.package-conflict", needs_files=False),
+    _everywhere(numpy_builds.numpy_findings, "framework.package-conflict"),
     _everywhere(caps.cap_findings, "framework.package-conflict", needs_files=False),
     _linux(cudnn.cudnn_findings, "cudnn.version-mismatch", "gpu.arch-unsupported"),
     # What compiles
