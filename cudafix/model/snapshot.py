@@ -9,6 +9,7 @@ from cudafix.model.errors import NO_ANSWER
 from cudafix.model.facts import Fact, unknown
 from cudafix.model.files import FileRecord
 from cudafix.model.hardware import Driver, Gpu, Platform
+from cudafix.model.kernels import KernelBinary
 from cudafix.model.numpy_builds import NumpyBuild
 from cudafix.model.package_managers import Database, ManagerName
 from cudafix.model.toolchain import Building
@@ -131,6 +132,7 @@ class Workload(Struct, kw_only=True):
     # An extension's own binaries, without those for another GPU, Python, PyTorch or CUDA. Empty for a framework.
     binaries: tuple[Binary, ...] = ()
     on_top_of: str = ""  # the workload that is imported first, whose openings then start this one's
+    kernels: tuple[KernelBinary, ...] = ()  # the GPU code in `binaries`
 
 
 class Process(Struct, kw_only=True):

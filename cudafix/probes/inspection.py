@@ -14,6 +14,7 @@ from cudafix.model.hardware import Gpu
 from cudafix.model.request import Request
 from cudafix.model.snapshot import UNREACHABLE, Skip, Snapshot, unreachable_reason
 from cudafix.probes.base import Probes
+from cudafix.probes.kernels import probe_kernels
 from cudafix.probes.numpy_builds import probe_numpy_builds
 from cudafix.probes.workloads import probe_workloads
 
@@ -51,6 +52,7 @@ def inspect(host: Host, request: Request, matrix: Matrix, stated_gpus: Sequence[
             environment = ProbeContext(host, matrix, snapshot.python.value, snapshot.packages)
             probe_workloads(environment, snapshot)
             snapshot.numpy_builds = probe_numpy_builds(environment, snapshot)
+            probe_kernels(host, snapshot)
     with _tolerating_dead_mounts(host, snapshot, "toolkit.*", "caffe.*"):
         probes.compilers()
         probes.caffe(request.caffe, program)

@@ -25,6 +25,7 @@ from cudafix.remedies.libraries.shadowing import for_shadowed, for_stub
 from cudafix.remedies.packages.caps import for_broken_caps
 from cudafix.remedies.packages.conflicts import for_shared_files
 from cudafix.remedies.packages.gpu_support import for_left_windows
+from cudafix.remedies.packages.kernels import for_ptx_too_new
 from cudafix.remedies.packages.replacements import for_wrong_build
 from cudafix.remedies.packages.torch_addons import for_broken_pins, for_wrong_companion
 from cudafix.remedies.steps import Remedy, advice_step
@@ -57,6 +58,7 @@ from cudafix.rules.libraries.shadowing import Shadowed, StubLoaded
 from cudafix.rules.packages.caps import BrokenCaps
 from cudafix.rules.packages.conflicts import SharedFiles
 from cudafix.rules.packages.gpu_support import LeftWindows
+from cudafix.rules.packages.kernels import PtxTooNew
 from cudafix.rules.packages.subjects import WrongBuild
 from cudafix.rules.packages.torch_addons import BrokenPins, WrongCompanion
 from cudafix.rules.toolchain.libdevice import NoLibdevice
@@ -90,6 +92,7 @@ _REMEDIES: dict[type, Remedy] = {
     OtherToolset: for_other_toolset,
     NoLibdevice: for_no_libdevice,
     TooOld: for_too_old,
+    PtxTooNew: for_ptx_too_new,
     Missing: for_missing,
     Absent: for_absent,
     Duplicated: for_duplicated,

@@ -29,7 +29,7 @@ def driver_cuda(context: CheckContext, driver: str) -> str | None:
 
 def too_old_findings(context: CheckContext) -> Iterator[Finding | Skip]:
     """Judge the driver against each workload's CUDA, or with no workload, against the toolkits."""
-    for workload, driver in _drivers_of_workloads(context):
+    for workload, driver in drivers_of_workloads(context):
         if not workload.cuda.value:
             continue
         if driver.value:
@@ -46,7 +46,7 @@ def too_old_findings(context: CheckContext) -> Iterator[Finding | Skip]:
         yield from _judge(context, None, f"the CUDA {oldest} toolkit", oldest, version)
 
 
-def _drivers_of_workloads(context: CheckContext) -> list[tuple[Workload, Fact[str]]]:
+def drivers_of_workloads(context: CheckContext) -> list[tuple[Workload, Fact[str]]]:
     """Pair each workload with its driver. On Linux that is the libcuda which it loads, and may differ between them."""
     if context.has_files and context.platform.name == "linux":
         return [(workload, driver_for(context, process)) for workload, process in context.processes]

@@ -84,6 +84,22 @@ def describe(architectures: Sequence[str]) -> str:
     return ", and ".join(parts)
 
 
+def which_gpus(context: CheckContext, sms: Sequence[int]) -> str:
+    """Word the GPUs of these compute capabilities for a summary."""
+    if set(sms) != set(capabilities(context)):
+        return "one of your GPUs"
+    return "your GPU" if len(usable_gpus(context)) == 1 else "your GPUs"
+
+
+def unknown_gpu_skips(context: CheckContext) -> Iterator[Skip]:
+    """Skip the GPUs that no kernels can be judged for."""
+    if context.snapshot.gpus.is_unknown:
+        yield Skip(ID, "the GPUs are not known; name them with --gpu")
+    unlisted = [gpu.name for gpu in usable_gpus(context) if not gpu.sm]
+    if unlisted:
+        yield Skip(ID, f"the compute capability of {listing(unlisted)} is not known")
+
+
 @cached_per_context
 def architecture_findings(context: CheckContext) -> list[Finding | Skip]:
     return list(_judge_all(context))
@@ -93,11 +109,7 @@ def _judge_all(context: CheckContext) -> Iterator[Finding | Skip]:
     workloads = [workload for workload in context.snapshot.workloads if _is_judged(workload)]
     if not workloads:
         return
-    if context.snapshot.gpus.is_unknown:
-        yield Skip(ID, "the GPUs are not known; name them with --gpu")
-    unlisted = [gpu.name for gpu in usable_gpus(context) if not gpu.sm]
-    if unlisted:
-        yield Skip(ID, f"the compute capability of {listing(unlisted)} is not known")
+    yield from unknown_gpu_skips(context)
     if not capabilities(context):
         return
     for workload in workloads:
@@ -198,19 +210,13 @@ def _finding(context: CheckContext, workload: Workload, found: Misfit, has: str)
     """Word the finding. `has` is a sentence on what the build supports."""
     effect, fails = _effect(context, workload, found)
     severity = severity_for(context, found, fails=fails)
-    if set(found.sms) != set(capabilities(context)):
-        which = "one of your GPUs"
-    elif len(usable_gpus(context)) == 1:
-        which = "your GPU"
-    else:
-        which = "your GPUs"
     # A newer driver would not make this build run.
     too_old = Superseded(of_workload("driver.too-old", workload.name))
     return new_finding(
         ID,
         severity=severity,
         subject=title_of(workload),
-        summary=f"{workload.title} has no kernels for {which}",
+        summary=f"{workload.title} has no kernels for {which_gpus(context, found.sms)}",
         evidence=(has, effect),
         advice=advice_for(severity, _advice(context, workload, found)),
         workloads=(workload.name,),
