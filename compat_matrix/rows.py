@@ -315,6 +315,28 @@ class Extension(Row, frozen=True):
     framework: str = ""
 
 
+class PackageBinary(Row, frozen=True):
+    """How a well-known package uses some of its binaries. The first row that matches a file counts."""
+
+    table, key, overlayable = "binaries", ("packages", "files", "beside"), False
+
+    packages: tuple[str, ...]
+    files: tuple[str, ...]  # glob patterns of paths in the wheel
+    beside: str = ""  # the row holds only for a wheel that has such a file
+    essential: bool = False  # its import or its first work on a GPU fails without them
+    one_of: bool = False  # they come in numbered sets, of which it uses the highest that loads
+
+
+class SystemLibrary(Row, frozen=True):
+    """The package that holds libraries which are not NVIDIA's."""
+
+    table, key, overlayable = "system_libraries", ("sonames", "systems"), False
+
+    sonames: tuple[str, ...]
+    systems: tuple[str, ...]  # a family of distributions, one release as in debian:12, or conda
+    package: str
+
+
 class Feature(Row, frozen=True):
     """The releases of a package that behave in some way. An empty end is open."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from compat_matrix.rows import Distribution, OperatingSystem
+from compat_matrix.rows import Distribution, OperatingSystem, SystemLibrary
 from compat_matrix.tables import Tables
 
 
@@ -47,6 +47,14 @@ class SystemTables(Tables):
             if base:  # a derivative's own version number says nothing of its base's
                 return self.operating_system(base.base_name) or self._unlisted(base, "")
         return OperatingSystem(distribution=name or "linux", release=release)
+
+    def library_package(self, soname: str, *systems: str) -> str:
+        """Return the package that holds a soname on the first of these systems that has a row, or an empty string."""
+        for system in systems:
+            for row in self.rows(SystemLibrary):
+                if soname in row.sonames and system in row.systems:
+                    return row.package
+        return ""
 
     def _unlisted(self, distribution: Distribution, release: str) -> OperatingSystem:
         manager = self.releases_of(distribution.name)[-1].manager

@@ -63,6 +63,13 @@ class Distro(Struct, frozen=True):
     def manager(self) -> SystemManager | None:
         return MANAGERS.get(self.system.manager)
 
+    def library_package(self, soname: str) -> str:
+        """Return the package that holds a library which is not NVIDIA's, such as libnuma.so.1."""
+        name = self.system.distribution
+        listed = self.matrix.distribution(name)
+        family = listed.family if listed else ""
+        return self.matrix.library_package(soname, f"{name}:{self.system.release}", family or "")
+
     # The driver
 
     def driver_packages(self, wanted: WantedDriver) -> DriverPackages:

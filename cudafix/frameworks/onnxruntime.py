@@ -19,6 +19,7 @@ from cudafix.model.snapshot import DlopenCall, Package, Workload
 from cudafix.model.versions import major, release
 from cudafix.model.windows import Load, Loading
 
+PYTHON_MODULE = "onnxruntime_pybind11_state"
 _CPU_WHEEL = "onnxruntime"
 _BUILD_INFO = "capi/build_and_package_info.py"
 
@@ -54,7 +55,15 @@ class OnnxRuntime(Framework):
 
         linked = [name for name in context.needed(provider) if is_gpu_library(name)]
         linked.sort(key=lambda name: stem(name) != "libcublasLt")  # cuBLAS needs it
-        calls = [DlopenCall(provider, preload_paths=copies(linked))]
+        calls = []
+        # The import opens this, before the program can call preload_dlls().
+        module = context.binary(package, workload.location, f"capi/{PYTHON_MODULE}*.so")
+        if module:
+            calls.append(DlopenCall(module))
+        bridge = context.binary(package, workload.location, "capi/libonnxruntime_providers_shared.so")
+        if bridge:
+            calls.append(DlopenCall(bridge, is_global=True))
+        calls.append(DlopenCall(provider, preload_paths=copies(linked)))
         cudnn = f"libcudnn.so.{workload.cudnn.value}"
         if workload.cudnn.value and cudnn not in linked:  # recent releases open it when a model first needs it
             calls.append(DlopenCall(cudnn, opener=provider, required=False, preload_paths=copies([cudnn])))

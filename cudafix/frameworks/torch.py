@@ -50,10 +50,10 @@ class Torch(Framework):
 
     def linux_loads(self, context: ProbeContext, package: Package, workload: Workload) -> tuple[DlopenCall, ...]:
         """Recent releases open NVIDIA's wheels by path: all if the first load fails, and some or all after it."""
-        folder, cuda = workload.location, workload.cuda.value
-        if not cuda:
+        folder, cuda = workload.location, workload.cuda.value or ""
+        if workload.cuda.is_unknown:  # a build for another accelerator has ways of its own
             return ()
-        source = context.reader.text(f"{folder}/__init__.py")
+        source = context.reader.text(f"{folder}/__init__.py") if cuda else ""
         on_failure = _wheel_libraries(context, source, cuda)
         success_branch = source.partition('open("/proc/self/maps")')[2].partition("except OSError")[0]
         if re.search(r"_preload_cuda_deps\((?:required=False)?\)", success_branch):
@@ -64,7 +64,7 @@ class Torch(Framework):
         calls = []
         dependencies = context.binary(package, folder, "lib/libtorch_global_deps.so")
         if dependencies:
-            calls.append(DlopenCall(dependencies, preload_paths=on_failure))
+            calls.append(DlopenCall(dependencies, preload_paths=on_failure, is_global=True))
         calls += [DlopenCall(path, required=False) for path in on_success]
         extension = context.binary(package, folder, "_C.*so")
         if extension:

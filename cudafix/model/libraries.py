@@ -21,6 +21,7 @@ _SUFFIX = r"\.so(?:\.\d+)*"
 _DRIVER_NAME = re.compile(rf"lib(?:{_DRIVER}){_SUFFIX}")
 GPU_LIBRARY_PATTERN = rf"lib(?:{_DRIVER}|{_TOOLKIT}){_SUFFIX}"
 _GPU_NAME = re.compile(GPU_LIBRARY_PATTERN)
+_HASH = re.compile(r"(?:[-.][0-9a-f]{8})+(?=\.so)")
 _GRAPHICS_NAME = re.compile(rf"lib(?:EGL|GL|GLX|GLESv1_CM|GLESv2|OpenGL|GLdispatch|OpenCL){_SUFFIX}")
 
 
@@ -72,6 +73,11 @@ def is_misnamed_file(name: str, soname: str) -> bool:
     return not agrees
 
 
+def without_hash(name: str) -> str:
+    """Return a library's name without the hash that a wheel's private copy has: libcudnn-74a4c495.so.9.1.0."""
+    return _HASH.sub("", name)
+
+
 def stem(name: str) -> str:
     """Return a library's name without its version: libcudnn for libcudnn.so.8.1.1."""
     return name.partition(".so")[0]
@@ -99,6 +105,7 @@ def opened_later(name: str) -> list[tuple[str, bool]]:
     """Return the libraries that `name` opens by itself, each with whether ordinary work fails without it."""
     if not name.startswith("libcudnn"):
         return []
-    part, version = stem(name).removeprefix("libcudnn").lstrip("_"), suffix(name)
+    # A renamed copy has its full version in its SONAME, and still opens the parts by their usual names.
+    part, version = stem(without_hash(name)).removeprefix("libcudnn").lstrip("_"), suffix(name).partition(".")[0]
     rows = [row for row in load().rows(CudnnPart) if (str(row.major), row.opened_by) == (version, part)]
     return [(f"libcudnn_{row.part}.so.{version}", row.required) for row in rows]

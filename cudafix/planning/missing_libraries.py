@@ -38,18 +38,26 @@ _IN_WHEELS = [name for name, component in COMPONENTS.items() if component.wheel]
 
 
 def supply(
-    cuda: str, cudnn: str, sonames: Sequence[str], target: Target, matrix: Matrix, *, fixes: tuple[str, ...] = ()
+    cuda: str,
+    cudnn: str,
+    sonames: Sequence[str],
+    target: Target,
+    matrix: Matrix,
+    *,
+    fixes: tuple[str, ...] = (),
+    on_search_path: bool = False,
 ) -> Plan:
     """Plan the smallest installation that brings these sonames.
 
     `cuda` and `cudnn` are what the consumer was built against; either may be empty if the sonames tell. cuDNN is
-    supplied if it is among the sonames, or if there are no sonames.
+    supplied if it is among the sonames, or if there are no sonames. `on_search_path` is for a consumer that does not
+    look in NVIDIA's wheels, although another in the environment may.
     """
     by_library = {_library(soname): soname for soname in sonames}
     cudnn_soname = by_library.pop("cudnn", "")
     if sonames:
         cudnn = _cudnn_for(cudnn_soname, cudnn)
-    wanted = _Wanted({name: soname for name, soname in by_library.items() if name in _IN_WHEELS}, cudnn)
+    wanted = _Wanted({name: soname for name, soname in by_library.items() if name in _IN_WHEELS}, cudnn, on_search_path)
     releases = _releases(cuda, cudnn, list(wanted.sonames.values()), target, matrix)
     if not wanted.description or not releases:
         missing = ", ".join(sonames) or f"cuDNN {cudnn}"
@@ -74,6 +82,7 @@ def _cudnn_for(soname: str, built_against: str) -> str:
 class _Wanted(NamedTuple):
     sonames: dict[str, str]  # by library, without cuDNN
     cudnn: str  # the oldest that will do; empty if none is wanted
+    on_search_path: bool
 
     @property
     def description(self) -> str:
@@ -198,7 +207,7 @@ class _Supply:
 
     def __init__(self, cuda: str, cudnns: list[str], wanted: _Wanted, target: Target, matrix: Matrix):
         self.cuda, self.cudnns, self.target, self.matrix = cuda, cudnns, target, matrix
-        self.libraries = list(wanted.sonames)
+        self.libraries, self.on_search_path = list(wanted.sonames), wanted.on_search_path
         self.title = f"Install {wanted.description}"
         if len(wanted.description) >= _LONGEST_TITLE:
             self.title = f"Install CUDA {cuda}'s libraries"
@@ -265,7 +274,8 @@ class _Supply:
             steps.append(pip_step(title, self.reason, "reinstall", damaged, environment))
         if fresh:
             steps.append(pip_step(title, f"{self.reason} It needs no root.", "install", fresh, environment))
-        if not pins and not installed_cuda("wheels", environment):  # nothing here was made to look for wheels
+        is_made_for_wheels = pins or installed_cuda("wheels", environment)
+        if self.on_search_path or not is_made_for_wheels:
             steps.append(variables_step(self._wheel_folders(environment), {}, environment))
         return steps
 

@@ -1,11 +1,14 @@
 """Find the frameworks and extensions of a Python environment, on either platform."""
 
+from cudafix.distros import distro_of
 from cudafix.frameworks import framework_named
 from cudafix.frameworks.extensions import find_extensions
+from cudafix.frameworks.extensions.setting import Setting
 from cudafix.frameworks.names import FRAMEWORKS, part_of
 from cudafix.frameworks.reading import ProbeContext
 from cudafix.host.machine import Host
-from cudafix.model.snapshot import Package, PythonEnvironment, Snapshot, Workload
+from cudafix.loader.search import Searcher
+from cudafix.model.snapshot import Package, PythonEnvironment, Skip, Snapshot, Workload
 from cudafix.probes.packages import distributions
 
 
@@ -32,15 +35,35 @@ def probe_workloads(context: ProbeContext, snapshot: Snapshot) -> None:
             workload.openings = framework.linux_loads(context, package, workload)
         snapshot.workloads.append(workload)
 
-    torch = next((workload for workload in snapshot.workloads if workload.name == "torch"), None)
-    for extension in find_extensions(context, torch, has_gpu=bool(snapshot.gpus.value)):
-        workload = extension.workload(context)
+    for extension in find_extensions(context, _setting(context, snapshot)):
+        if isinstance(extension, Skip):
+            snapshot.skipped.append(extension)
+            continue
+        workload = extension.workload()
         if windows and windows.python:
-            if not snapshot.gpus.is_absent:  # without a GPU it is used on the CPU, and misses nothing
-                windows.loading[workload.name] = extension.windows_loads(context, windows.python)
+            loading = extension.windows_loads(windows.python)
+            if loading.loads and not snapshot.gpus.is_absent:  # without a GPU it is used on the CPU
+                windows.loading[workload.name] = loading
         else:
-            workload.openings = extension.linux_loads(context)
+            workload.openings = extension.linux_loads()
         snapshot.workloads.append(workload)
+
+
+def _setting(context: ProbeContext, snapshot: Snapshot) -> Setting:
+    """Gather what decides which binaries a package opens. The frameworks must be in the snapshot already."""
+    torch = next((workload for workload in snapshot.workloads if workload.name == "torch"), None)
+    if torch and torch.cuda.is_unknown:
+        torch = None
+    searcher = None
+    if not snapshot.windows:
+        searcher = Searcher(context.reader.files, snapshot.system.loader, snapshot.variables, snapshot.working_folder)
+
+    def is_packaged(soname: str) -> bool:
+        if context.python.kind == "conda":
+            return bool(context.matrix.library_package(soname, "conda"))
+        return bool(distro_of(snapshot.system, context.matrix).library_package(soname))
+
+    return Setting(torch, snapshot.gpus, searcher, is_packaged)
 
 
 def _installed_frameworks(context: ProbeContext) -> list[tuple[Package, Workload]]:

@@ -1,7 +1,7 @@
 """Supply a library that is missing, or let the loader find one that is installed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from cudafix.actions.files import WriteText
 from cudafix.actions.plan import Step
@@ -10,13 +10,15 @@ from cudafix.model.findings import Finding
 from cudafix.model.libraries import is_driver_library, is_gpu_library
 from cudafix.model.wording import listing
 from cudafix.planning.activation import activation_scripts
+from cudafix.planning.environments import conda_step
 from cudafix.planning.missing_libraries import supply
 from cudafix.planning.plans import replace_build
+from cudafix.planning.repositories import install_step
 from cudafix.planning.simulation import after, is_safe_fix
 from cudafix.planning.targets import target_for
 from cudafix.remedies.libraries.cache import for_stale_cache
 from cudafix.remedies.libraries.search_path import is_cuda_only, would_harm
-from cudafix.remedies.steps import by_hand, on_path, parts_of, reinstall
+from cudafix.remedies.steps import by_hand, fixing, on_path, parts_of, reinstall
 from cudafix.remedies.variables import change_variable
 from cudafix.rules.context import CheckContext
 from cudafix.rules.libraries.library_dirs import only_root_writes
@@ -33,7 +35,39 @@ def for_missing(context: CheckContext, finding: Finding, missing: Missing) -> It
     elif is_gpu_library(missing.names[0]):
         yield from _for_cuda_libraries(context, finding, missing)
     else:
-        yield by_hand(finding, f"Install the package that provides {missing.names[0]}")
+        yield from _for_other_libraries(context, finding, missing)
+
+
+def _for_other_libraries(context: CheckContext, finding: Finding, missing: Missing) -> Iterator[Step]:
+    """Install libraries that are not NVIDIA's: with conda where the loader would find them, or else in the system."""
+    target = target_for(context)
+    environment = target.environment
+    in_conda: dict[str, str] = {}
+    if environment and environment.kind == "conda" and missing.searches_environment:
+        in_conda = _packages_of(missing.names, lambda name: context.matrix.library_package(name, "conda"))
+        if in_conda:
+            title, reason, specs = _wording(missing, in_conda)
+            yield fixing(finding, conda_step(title, reason, "install", specs, environment))
+    rest = [name for name in missing.names if name not in in_conda]
+    in_system = _packages_of(rest, target.distro.library_package)
+    if in_system:
+        yield fixing(finding, install_step(*_wording(missing, in_system), target))
+    unknown = [name for name in rest if name not in in_system]
+    if unknown:
+        reason = f"{missing.workload.title} links to {listing(unknown)}, and the matrix has no package for this system."
+        yield by_hand(finding, f"Install the package that provides {unknown[0]}", reason)
+
+
+def _packages_of(sonames: Iterable[str], look_up: Callable[[str], str]) -> dict[str, str]:
+    """Map each soname to its package, leaving out those that have none."""
+    packages = {soname: look_up(soname) for soname in sonames}
+    return {soname: package for soname, package in packages.items() if package}
+
+
+def _wording(missing: Missing, packages: dict[str, str]) -> tuple[str, str, list[str]]:
+    """Return the title, the reason and the packages of a step that installs them."""
+    names = list(dict.fromkeys(packages.values()))
+    return f"Install {listing(names)}", f"{missing.workload.title} links to {listing(packages)}.", names
 
 
 def _for_cuda_libraries(context: CheckContext, finding: Finding, missing: Missing) -> Iterator[Step | str]:
@@ -45,7 +79,9 @@ def _for_cuda_libraries(context: CheckContext, finding: Finding, missing: Missin
             yield from parts_of(plan)
             return
     cuda, cudnn = workload.cuda.value or "", workload.cudnn.value or ""
-    plan = supply(cuda, cudnn, missing.names, target, context.matrix, fixes=fixes)
+    plan = supply(
+        cuda, cudnn, missing.names, target, context.matrix, fixes=fixes, on_search_path=missing.needs_search_path
+    )
     if not plan.steps and workload.package:
         yield from plan.conflicts
         plan = replace_build(workload.name, workload.version, target, context.matrix, fixes=fixes)

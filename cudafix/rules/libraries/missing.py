@@ -19,6 +19,7 @@ from cudafix.rules.libraries.cache import StaleCache, cache_findings
 from cudafix.rules.libraries.failures import effect_of, failures, names_of, workloads_of
 from cudafix.rules.libraries.library_dirs import copies, library_paths, near_misses, toolkit_of, version_of
 from cudafix.rules.libraries.links import LinkFault, link_findings
+from cudafix.rules.libraries.own_binaries import is_unshipped_variant, unshipped_variant_finding
 from cudafix.rules.libraries.toolkit_link import toolkit_link_findings
 
 
@@ -31,6 +32,8 @@ class Missing(Struct, frozen=True):
     workload: Workload
     names: tuple[str, ...]
     owner: Package | None = None  # the installed package that lost them
+    needs_search_path: bool = False  # nothing would look for them in NVIDIA's wheels
+    searches_environment: bool = False  # the loader looks for them in the Python environment's lib folder
 
 
 class Unreadable(Struct, frozen=True):
@@ -45,6 +48,9 @@ def missing_findings(context: CheckContext) -> Iterator[Finding]:
         unreadable = _unreadable_candidate(dependency)
         if unreadable:
             yield _unreadable(dependency, unreadable)
+            continue
+        if is_unshipped_variant(context, dependency):
+            yield unshipped_variant_finding(context, dependency)
             continue
         copy = _best_copy(context, dependency)
         if copy:
@@ -78,7 +84,17 @@ def _runs_without(context: CheckContext, dependency: ElfDependency) -> bool:
     if not (context.snapshot.gpus.is_absent and workload.package and is_gpu_library(dependency.name)):
         return False
     is_linked = dependency.name in dependency.lookup.requester.elf.needed
-    return not (workload.name == "torch" or (workload.name == "tensorflow" and is_linked))
+    if workload.name == "torch" or (workload.name == "tensorflow" and is_linked):
+        return False
+    return is_driver_library(dependency.name) or not (is_linked and _is_opened_by_import(dependency))
+
+
+def _is_opened_by_import(dependency: ElfDependency) -> bool:
+    """Tell whether what asks for a library is an extension's essential binary, or ONNX Runtime's Python module."""
+    path = dependency.lookup.requester.path
+    if posixpath.basename(path).startswith("onnxruntime_pybind11_state"):
+        return True
+    return any(binary.essential and binary.path == path for binary in dependency.workload.binaries)
 
 
 def _unreadable_candidate(dependency: ElfDependency) -> str:
@@ -205,13 +221,15 @@ def _missing(context: CheckContext, dependencies: list[ElfDependency]) -> Findin
             evidence.append(f"This machine has {listing(others[:2])}, which cannot stand in: {why}.")
         advice = f"Add {'it' if len(names) == 1 else 'them'} beside what is installed. The driver stays as it is."
     else:
+        evidence.append(f"{first.lookup.requester.path} links to {first.name}, and does not load without it.")
         advice = "It is not part of CUDA: install the package that provides it."
     if len(names) == 1:
         summary = f"{names[0]} is not installed"
     else:
         summary = f"{len(names)} libraries that {workload.title} needs are not installed"
-    # Python code may open a library that is not CUDA's by some means of its own before the loader misses it.
-    is_certain = owner or is_gpu_library(first.name) or not workload.package
+    is_certain = owner or is_gpu_library(first.name) or not _may_be_preloaded(context, dependencies)
+    needs_search_path = bool(workload.binaries) or any(map(_is_opened_by_import, dependencies))
+    searches_environment = all(_searches_environment(context, dependency) for dependency in dependencies)
     return new_finding(
         "library.missing",
         severity="error" if is_certain else "warning",
@@ -221,8 +239,26 @@ def _missing(context: CheckContext, dependencies: list[ElfDependency]) -> Findin
         advice=advice,
         workloads=workloads_of(dependencies),
         libraries=names,
-        detail=Missing(workload, names, owner),
+        detail=Missing(workload, names, owner, needs_search_path, searches_environment),
     )
+
+
+def _may_be_preloaded(context: CheckContext, dependencies: list[ElfDependency]) -> bool:
+    """Tell whether a framework's Python code could open these libraries by their paths, since wheels have them all."""
+    workload = dependencies[0].workload
+    if not workload.package or workload.binaries:  # what an extension may preload is among its dlopen calls
+        return False
+    wheels = [package for package in context.snapshot.packages if package.manager == "pip"]
+    in_wheels = {posixpath.basename(path) for package in wheels for path in package.files}
+    return all(dependency.name in in_wheels for dependency in dependencies)
+
+
+def _searches_environment(context: CheckContext, dependency: ElfDependency) -> bool:
+    python = context.snapshot.python.value
+    if not python:
+        return False
+    wanted = context.files.resolve_parent(f"{python.prefix}/lib/{dependency.name}")
+    return any(context.files.resolve_parent(each.path) == wanted for each in dependency.lookup.candidates)
 
 
 def _wrong_abi_evidence(dependencies: list[ElfDependency]) -> Iterator[str]:

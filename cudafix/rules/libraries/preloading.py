@@ -10,11 +10,9 @@ from cudafix.rules.packages.subjects import framework
 
 def preloading_findings(context: CheckContext) -> Iterator[Finding]:
     workload = framework(context, "onnxruntime")
-    if not workload or not workload.openings:
+    if not workload:
         return
-    preload_paths = workload.openings[0].preload_paths
-    if not preload_paths:
-        return
+    preload_paths = [path for call in workload.openings if call.required for path in call.preload_paths]
     if any(
         dependency.workload is workload and dependency.lookup.name in preload_paths
         for dependency in context.dependencies()
