@@ -553,6 +553,28 @@ LIBRARIES = (
         fix="Let the environment's come first",
     ),
     Fault(
+        id="library.symbol-missing",
+        title="A binary needs a symbol that no loaded library defines",
+        step_title="Match the binary and its libraries",
+        advice="Reinstall the package, or rebuild the binary against the libraries that are installed.",
+        found=(
+            "Nothing that is loaded defines a symbol, and no narrower cause is known. A warning if a program looks it "
+            "up only at the first call"
+        ),
+        fix="Reinstall a package whose library was altered; otherwise a build that matches",
+    ),
+    Fault(
+        id="library.version-too-old",
+        title="The copy of a library that loads lacks a symbol version",
+        step_title="Match the binary and the library's version",
+        advice=(
+            "For GLIBCXX or CXXABI, use a newer libstdc++: in a conda environment, conda-forge's libstdcxx-ng. For "
+            "GLIBC, use a build made for this system, or a newer distribution. Never replace the system's glibc."
+        ),
+        found="A binary needs a version such as `GLIBC_2.32` or `GLIBCXX_3.4.30`, and the copy that loads is older",
+        fix="A newer libstdc++ from conda, or the old copy off the search path. For glibc, another build",
+    ),
+    Fault(
         id="library.mapped",
         title="A process runs on other libraries than it would load now",
         step_title="Restart the process",

@@ -1,5 +1,7 @@
 """Reading files under a root. Paths come with their folders resolved, so no link can lead outside it."""
 
+import io
+import mmap
 import os
 import stat
 from collections.abc import Callable, Iterator
@@ -9,6 +11,7 @@ from typing import BinaryIO, TypeVar
 from cudafix.host.mounts import Mounts, NoAnswer
 from cudafix.loader.cache import parse_cache
 from cudafix.loader.elf import random_access, read_elf
+from cudafix.loader.symbols import SymbolTable
 from cudafix.model.errors import DENIED, NO_ANSWER, Unknown
 from cudafix.model.files import CacheEntry, Elf, Entry
 
@@ -81,10 +84,41 @@ class Disk:
         with self.open(path) as file:
             return parse_cache(file.read(_LONGEST_CACHE))
 
+    def symbols(self, path: str) -> SymbolTable:
+        with self.open(path) as file:
+            try:
+                return SymbolTable(path, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            except (io.UnsupportedOperation, ValueError):  # it is on a network mount, or empty
+                return SymbolTable(path, _Blocks(self, path, file.seek(0, os.SEEK_END)))
+
     @contextmanager
     def open(self, path: str) -> Iterator[BinaryIO]:
         with or_unknown(path), self._mounts.open(self._prefix + path) as file:
             yield file
+
+
+class _Blocks:
+    """A file that may not be mapped, since a dead server would hang the process. It is read a block at a time."""
+
+    _SIZE = 1 << 17
+
+    def __init__(self, disk: Disk, path: str, size: int) -> None:
+        self._disk, self._path, self._size = disk, path, size
+        self._blocks: dict[int, bytes] = {}
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, part: slice) -> bytes:
+        start, stop, _ = part.indices(self._size)
+        pieces = []
+        for offset in range(start - start % self._SIZE, stop, self._SIZE):
+            if offset not in self._blocks:
+                with self._disk.open(self._path) as file:
+                    file.seek(offset)
+                    self._blocks[offset] = file.read(self._SIZE).ljust(self._SIZE, b"\0")
+            pieces.append(self._blocks[offset][max(0, start - offset) : stop - offset])
+        return b"".join(pieces)
 
 
 @contextmanager

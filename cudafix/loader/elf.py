@@ -2,7 +2,8 @@
 
 import os
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import BinaryIO, NamedTuple
 
 from cudafix.model.files import Elf
@@ -132,18 +133,38 @@ def find_section(read: Read, size: int, name: str) -> tuple[int, int] | None:
     return found if found and sum(found) <= size else None
 
 
-def _read_dynamic(image: _Image, segments: list[_Segment]) -> Elf:
-    def offset_of(address: int) -> int:
-        for segment in segments:
-            if segment.kind == _PT_LOAD and segment.address <= address < segment.address + segment.size:
-                return address - segment.address + segment.offset
-        raise _Damaged
+def read_dynamic_section(read: Read, size: int, addresses: Iterable[int]) -> tuple[int, str, dict[int, int]] | None:
+    """Return a file's word size, its byte order and its dynamic tags, or None if it is damaged.
 
-    dynamic = next((s for s in segments if s.kind == _PT_DYNAMIC), None)
-    if dynamic is None:  # linked statically
+    The values of the tags in `addresses` are turned into offsets in the file.
+    """
+    header = read(0, 64)
+    if len(header) < 64 or not header.startswith(b"\x7fELF"):
+        return None
+    image = _Image(read, size, header)
+    try:
+        segments = image.segments()
+        tags, _ = _dynamic_entries(image, segments)
+        for tag in addresses:
+            if tags.get(tag):
+                tags[tag] = _offset_of(segments, tags[tag])
+    except _Damaged:
+        return None
+    return image.bits, image.order, tags
+
+
+def _offset_of(segments: list[_Segment], address: int) -> int:
+    for segment in segments:
+        if segment.kind == _PT_LOAD and segment.address <= address < segment.address + segment.size:
+            return address - segment.address + segment.offset
+    raise _Damaged
+
+
+def _read_dynamic(image: _Image, segments: list[_Segment]) -> Elf:
+    offset_of = partial(_offset_of, segments)
+    if not any(segment.kind == _PT_DYNAMIC for segment in segments):  # linked statically
         return Elf(bits=image.bits, machine=image.machine, is_program=True)
-    count = min(dynamic.size // (image.bits // 4), _MOST_ENTRIES)
-    tags, needed = _dynamic_entries(image, offset_of(dynamic.address), count)
+    tags, needed = _dynamic_entries(image, segments)
     if _DT_STRTAB not in tags:
         raise _Damaged
     strings = offset_of(tags[_DT_STRTAB])
@@ -168,8 +189,13 @@ def _read_dynamic(image: _Image, segments: list[_Segment]) -> Elf:
     )
 
 
-def _dynamic_entries(image: _Image, offset: int, count: int) -> tuple[dict[int, int], list[int]]:
+def _dynamic_entries(image: _Image, segments: list[_Segment]) -> tuple[dict[int, int], list[int]]:
     """Return the last value of each tag, and the values of all DT_NEEDED entries."""
+    dynamic = next((segment for segment in segments if segment.kind == _PT_DYNAMIC), None)
+    if dynamic is None:
+        return {}, []
+    offset = _offset_of(segments, dynamic.address)
+    count = min(dynamic.size // (image.bits // 4), _MOST_ENTRIES)
     tags = {}
     needed = []
     for tag, value in image.table("QQ" if image.bits == 64 else "II", offset, count):

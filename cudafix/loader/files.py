@@ -10,8 +10,9 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Protocol, TypeVar
 
+from cudafix.loader.symbols import SymbolTable
 from cudafix.model.errors import NOT_RECORDED, Unknown
-from cudafix.model.files import CacheEntry, Elf, Entry, FileRecord
+from cudafix.model.files import CacheEntry, Elf, Entry, FileRecord, Linking
 
 T = TypeVar("T")
 
@@ -28,6 +29,7 @@ class Source(Protocol):
     def text(self, path: str) -> str: ...
     def digest(self, path: str) -> str: ...
     def cache(self, path: str) -> tuple[CacheEntry, ...] | None: ...
+    def symbols(self, path: str) -> SymbolTable: ...
 
 
 class Trace(NamedTuple):
@@ -135,6 +137,19 @@ class Files:
         if one.entry.kind != "file" or other.entry.kind != "file" or one.entry.size != other.entry.size:
             return False
         return one.path == other.path or self._digest(one.path) == self._digest(other.path)
+
+    # -- symbols, by a file's real path. A table is too large to record, so the Linker records what it concludes.
+
+    def symbols(self, path: str) -> SymbolTable:
+        return self._ask("symbols", {}, path, lambda source: source.symbols)
+
+    def linkings(self, path: str) -> list[Linking]:
+        """Return the record's own list of the outcomes of linking a file."""
+        return self._record.linkings.setdefault(path, [])
+
+    def definitions(self, path: str) -> dict[str, bool]:
+        """Return the record's own table of whether a file defines each symbol."""
+        return self._record.definitions.setdefault(path, {})
 
     # -- questions about the last name itself
 

@@ -3,17 +3,21 @@
 Where the real loader stops at the first failure, this one notes it and goes on, so that one look finds them all.
 """
 
+import copy
 import posixpath
 import re
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
+from cudafix.loader.linking import Linker
+from cudafix.loader.scopes import Scope, VersionGap
 from cudafix.loader.search import Candidate, Loaded, Searcher, Via
 from cudafix.model.errors import Unknown
 from cudafix.model.files import Elf
 from cudafix.model.libraries import opened_later
 from cudafix.model.snapshot import DlopenCall
+from cudafix.model.versions import numbers
 
 _MOST_PRELOADS = 200
 
@@ -44,10 +48,15 @@ class Lookup:
 
 
 class ProcessModel:
-    def __init__(self, searcher: Searcher, program: str = "") -> None:
+    def __init__(self, searcher: Searcher, program: str = "", linker: Linker | None = None) -> None:
         """Start `program`. If there is none to read, the process is a plain one of the machine's own architecture."""
         self._searcher, self._files = searcher, searcher.files
         self.lookups: list[Lookup] = []
+        self.scopes: list[Scope] = []  # those of the start, and of each dlopen that must succeed
+        self._linker = linker or Linker(self._files)
+        self._global: dict[Loaded, None] = {}
+        self._global_is_whole = True
+        self._versions_met: dict[Loaded, bool] = {}  # for the binaries in `scopes`
         self._by_name: dict[str, Lookup] = {}
         self._by_file: dict[str, Loaded] = {}
         elf = self._files.elf(program) if program else None
@@ -68,23 +77,38 @@ class ProcessModel:
         opener = self.program
         if opening.opener:
             opener = self._by_file.get(self._files.real(opening.opener) or "", self.program)
-        count, by_name, by_file = len(self.lookups), dict(self._by_name), dict(self._by_file)
-        lookup = self._dlopen(opening.name, opener, opening.required)
-        if opening.preload_paths and any(later.fails for later in self.lookups[count:]):
+        before = self.fork() if opening.preload_paths else None
+        lookup = self._dlopen(opening, opener)
+        if before and self._has_failed_since(before):
             # A failed dlopen leaves nothing loaded. The framework then loads its own copies, and tries again.
-            del self.lookups[count:]
-            self._by_name, self._by_file = by_name, by_file
+            vars(self).update(vars(before))
             for path in opening.preload_paths:
-                self._dlopen(path, self.program, required=False)
-            lookup = self._dlopen(opening.name, opener, opening.required)
+                self._dlopen(DlopenCall(path, required=False), self.program)
+            lookup = self._dlopen(opening, opener)
         return lookup
+
+    def fork(self) -> "ProcessModel":
+        """Return a copy that can go on to open other libraries."""
+        other = copy.copy(self)
+        copies = {lookup: replace(lookup) for lookup in dict.fromkeys([*self.lookups, *self._by_name.values()])}
+        other.lookups = [copies[lookup] for lookup in self.lookups]
+        other.scopes = list(self.scopes)
+        other._by_name = {name: copies[lookup] for name, lookup in self._by_name.items()}
+        other._by_file, other._global = dict(self._by_file), dict(self._global)
+        other._versions_met = dict(self._versions_met)
+        return other
+
+    @property
+    def binaries(self) -> list[Loaded]:
+        """Everything that is loaded, in the order of loading."""
+        return list(self._by_file.values())
 
     def open_deferred(self) -> None:
         """Open what the loaded libraries themselves open at first use."""
         for lookup in self.lookups:  # grows as it goes
             if lookup.loaded and not lookup.fails:
                 for name, required in opened_later(lookup.loaded.elf.soname):
-                    self._dlopen(name, lookup.loaded, required and lookup.required)
+                    self._dlopen(DlopenCall(name, required=required and lookup.required, is_lazy=True), lookup.loaded)
 
     def passed_over(self, lookup: Lookup) -> Iterator[Candidate]:
         """Yield the usable copies that come after the one which ended the search."""
@@ -107,7 +131,9 @@ class ProcessModel:
         fresh = [self.program]
         for name in filter(None, preloads):
             self._lookup(name, self.program, False, fresh, parent=self.program, via="LD_PRELOAD")
+        roots = list(fresh)
         self._load_dependencies(fresh, required=True)
+        self._enter_scope(roots, DlopenCall(self.program.path, is_global=True, is_lazy=True))
 
     def _interpreter(self) -> tuple[str, str]:
         """Return the SONAME and the path of the loader, which is in the process from the start."""
@@ -115,10 +141,25 @@ class ProcessModel:
         elf = self._files.elf(path) if path else None
         return elf.soname if elf else "", path
 
-    def _dlopen(self, name: str, opener: Loaded, required: bool) -> Lookup:
+    def _has_failed_since(self, before: "ProcessModel") -> bool:
+        if any(later.fails for later in self.lookups[len(before.lookups) :]):
+            return True
+        try:
+            for unlinked in self._linker.unlinked(self.scopes[len(before.scopes) :], done=before.binaries):
+                if any(unlinked.scope.stops_at(symbol.is_call) for symbol in unlinked.symbols):
+                    return True
+        except Unknown:  # the rule for symbols says so
+            pass
+        return False
+
+    def _dlopen(self, call: DlopenCall, opener: Loaded) -> Lookup:
         fresh: list[Loaded] = []
-        lookup = self._lookup(name, opener, required, fresh, parent=None)
-        self._load_dependencies(fresh, required)
+        lookup = self._lookup(call.name, opener, call.required, fresh, parent=None)
+        self._load_dependencies(fresh, call.required)
+        if lookup.loaded and (call.required or call.is_global):
+            self._enter_scope([lookup.loaded], call)
+        if not call.required:
+            self._note_optional_gaps(fresh)
         return lookup
 
     def _load_dependencies(self, fresh: list[Loaded], required: bool) -> None:
@@ -133,17 +174,59 @@ class ProcessModel:
                 if not self._lookup(name, requester, required, fresh, parent=requester).loaded:
                     failed.add(name)
                 queue.extend(fresh[count:])
-        self._check_symbol_versions(fresh)
 
-    def _check_symbol_versions(self, fresh: list[Loaded]) -> None:
-        for requester in fresh:
-            for name, version in requester.elf.versions_needed:
+    def _enter_scope(self, roots: list[Loaded], call: DlopenCall) -> None:
+        """Gather all that the roots need, check its symbol versions, and make it global if the call says so."""
+        local = list(roots)
+        by_name: dict[str, Loaded] = {}
+        is_whole = self._global_is_whole
+        for binary in local:  # grows as it goes
+            for name in binary.elf.needed:
+                if name in by_name:
+                    continue
                 lookup = self._by_name.get(name)
                 if not lookup or not lookup.loaded:
+                    is_whole = False
                     continue
+                by_name[name] = lookup.loaded
+                if lookup.loaded not in local:
+                    local.append(lookup.loaded)
+        if call.required:
+            gaps = self._note_required_gaps(local)
+            is_whole = is_whole and all(self._versions_met[binary] for binary in local)
+            self.scopes.append(Scope(tuple(self._global), tuple(local), by_name, gaps, is_whole, call.is_lazy))
+        if call.is_global and is_whole:
+            self._global.update(dict.fromkeys(local))
+        elif call.is_global and call.required:
+            self._global_is_whole = False
+
+    def _note_required_gaps(self, binaries: Sequence[Loaded]) -> tuple[VersionGap, ...]:
+        gaps = []
+        for binary in binaries:
+            if binary not in self._versions_met:
+                own = self._version_gaps(binary)
+                self._versions_met[binary] = not own
+                gaps += own
+        for gap in sorted(gaps, key=lambda gap: numbers(gap.version.rpartition("_")[2])):
+            self._by_name[gap.name].missing_version = gap.version
+        return tuple(gaps)
+
+    def _note_optional_gaps(self, binaries: Sequence[Loaded]) -> None:
+        """A plugin that needs a newer library fails by itself. The library stays good for all that require it."""
+        for binary in binaries:
+            for gap in self._version_gaps(binary):
+                if not self._by_name[gap.name].required:
+                    self._by_name[gap.name].missing_version = gap.version
+
+    def _version_gaps(self, binary: Loaded) -> list[VersionGap]:
+        gaps = []
+        for name, version in binary.elf.versions_needed:
+            lookup = self._by_name.get(name)
+            if lookup and lookup.loaded:
                 defined = lookup.loaded.elf.versions_defined
                 if defined and version not in defined:
-                    lookup.missing_version = version
+                    gaps.append(VersionGap(binary, name, lookup.loaded, version))
+        return gaps
 
     def _lookup(
         self,
@@ -156,8 +239,10 @@ class ProcessModel:
     ) -> Lookup:
         """Search for one name, unless it is loaded. A file that is new to the process is added to `fresh`."""
         if name in self._by_name:
-            self._by_name[name].required |= required
-            return self._by_name[name]
+            known = self._by_name[name]
+            if required and not known.required:
+                known.required, known.missing_version = True, ""  # what a plugin missed in it no longer counts
+            return known
         lookup = Lookup(name, requester, required)
         self.lookups.append(lookup)
         for candidate in self._searcher.candidates(name, requester, self.program):

@@ -1,5 +1,6 @@
 """What can be known about a file, and the record of such answers that a snapshot holds."""
 
+from collections.abc import Set
 from typing import Literal
 
 from msgspec import Struct
@@ -47,6 +48,34 @@ class Elf(Struct, frozen=True, omit_defaults=True):
         return self.bits, self.machine
 
 
+class Symbol(Struct, frozen=True, omit_defaults=True):
+    """A symbol that one binary uses and another must define."""
+
+    name: str
+    version: str = ""
+    library: str = ""  # where that version is expected
+    is_call: bool = False  # lazy binding looks it up only at the first call
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.version}" if self.version else self.name
+
+    @property
+    def is_pythons(self) -> bool:
+        return self.name.startswith(("Py", "_Py"))
+
+
+class Linking(Struct, frozen=True, omit_defaults=True):
+    """The outcome of looking up one binary's symbols."""
+
+    definers: tuple[str, ...] = ()  # the files in which they were found
+    missing: tuple[Symbol, ...] = ()
+    searched: tuple[str, ...] = ()  # the files in which the missing ones were not
+
+    def holds_in(self, scope: Set[str]) -> bool:
+        """Tell whether a look-up in these files would have the same outcome."""
+        return scope >= set(self.definers) and (not self.missing or scope <= set(self.searched))
+
+
 class Pe(Struct, frozen=True, omit_defaults=True):
     """What Windows' loader reads of a program or a DLL."""
 
@@ -77,3 +106,5 @@ class FileRecord(Struct):
     digests: dict[str, str] = {}
     caches: dict[str, tuple[CacheEntry, ...] | None] = {}  # None: the loader would reject the file
     unreadable: dict[str, str] = {}  # "question path" to the reason
+    linkings: dict[str, list[Linking]] = {}
+    definitions: dict[str, dict[str, bool]] = {}  # whether a file defines each symbol that was asked about

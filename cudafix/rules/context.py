@@ -10,6 +10,7 @@ import msgspec
 
 from compat_matrix import Matrix
 from cudafix.loader.files import Files
+from cudafix.loader.linking import Linker
 from cudafix.loader.process import Lookup, ProcessModel
 from cudafix.loader.search import Searcher
 from cudafix.model.findings import Finding
@@ -18,6 +19,7 @@ from cudafix.model.snapshot import DlopenCall, Package, Skip, Snapshot, Workload
 from cudafix.rules.platforms import PlatformName, platform_of
 
 T = TypeVar("T")
+_Import = tuple[str, tuple[DlopenCall, ...]]  # a program, and the calls that it has made
 
 # Stands in where no framework or program is judged, so that the driver's own libraries still are.
 ANY_PROGRAM = Workload(name="", title="any CUDA program")
@@ -74,12 +76,17 @@ class CheckContext:
         return Searcher(self.files, snapshot.system.loader, snapshot.variables, snapshot.working_folder)
 
     @cached_property
+    def linker(self) -> Linker:
+        return Linker(self.files, self.snapshot.packages)
+
+    @cached_property
     def processes(self) -> list[tuple[Workload, ProcessModel]]:
         """List each workload with its process after it has used the GPU. Empty unless the loader is glibc's."""
         if not self.has_files or self.snapshot.windows or not self.snapshot.system.loader.is_glibc:
             return []
         workloads = [workload for workload in self.snapshot.workloads if workload.openings or not workload.package]
-        return [(workload, self._start(workload)) for workload in workloads or [ANY_PROGRAM]]
+        imported: dict[_Import, ProcessModel] = {}
+        return [(workload, self._start(workload, imported)) for workload in workloads or [ANY_PROGRAM]]
 
     def dependencies(self) -> Iterator[ElfDependency]:
         """Yield every library that a workload asks the loader for, whether or not it loads."""
@@ -95,10 +102,15 @@ class CheckContext:
         packages = sorted(self.snapshot.packages, key=lambda package: package.manager != "pip")
         return {path: package for package in packages for path in package.files}
 
-    def _start(self, workload: Workload) -> ProcessModel:
-        process = ProcessModel(self.searcher, workload.program)
-        for call in workload.openings:
+    def _start(self, workload: Workload, imported: dict[_Import, ProcessModel]) -> ProcessModel:
+        """Model a workload. An extension's calls start with its framework's, so it goes on from that process."""
+        program, calls = workload.program, workload.openings
+        done = next((count for count in range(len(calls), 0, -1) if (program, calls[:count]) in imported), 0)
+        process = imported[program, calls[:done]].fork() if done else ProcessModel(self.searcher, program, self.linker)
+        for call in calls[done:]:
             process.open(call)
+        if not done:
+            imported[program, calls] = process.fork()
         process.open(DlopenCall(DRIVER_API, opener=_cuda_runtime(process)))
         process.open_deferred()
         process.open(DlopenCall(NVML, required=False))

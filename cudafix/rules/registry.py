@@ -24,7 +24,19 @@ from cudafix.rules.driver import (
     support,
     versions,
 )
-from cudafix.rules.libraries import cache, corrupt, cudnn, links, missing, preloading, running, shadowing, toolkit_link
+from cudafix.rules.libraries import (
+    cache,
+    corrupt,
+    cudnn,
+    links,
+    missing,
+    preloading,
+    running,
+    shadowing,
+    symbol_versions,
+    symbols,
+    toolkit_link,
+)
 from cudafix.rules.libraries.library_dirs import unread
 from cudafix.rules.packages import architectures, caps, conflicts, gpu_support, kernels, numpy_builds, torch_addons
 from cudafix.rules.platforms import PlatformName
@@ -143,6 +155,8 @@ RULES = (
     _everywhere(gpu_support.cpu_only_findings, "framework.cpu-only", needs_files=False),
     _everywhere(architectures.architecture_findings, "gpu.arch-unsupported", needs_files=False),
     _everywhere(kernels.kernel_findings, "gpu.arch-unsupported", "driver.too-old", "driver.minor-compatibility"),
+    _linux(symbol_versions.version_findings, "library.version-too-old"),
+    _linux(symbols.symbol_findings, "library.symbol-missing", "framework.package-conflict", "library.shadowed"),
     _everywhere(conflicts.shared_file_findings, "framework.package-conflict"),
     _everywhere(torch_addons.companion_findings, "framework.package-conflict", needs_files=False),
     _everywhere(torch_addons.pin_findings, "framework.package-conflict", needs_files=False),

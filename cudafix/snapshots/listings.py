@@ -55,7 +55,7 @@ class Unrecorded:
     def _unknown(self, path: str) -> NoReturn:
         raise Unknown(path, NOT_RECORDED)
 
-    names = elf = text = digest = cache = _unknown
+    names = elf = text = digest = cache = symbols = _unknown
 
 
 def is_always_listed(name: str) -> bool:

@@ -1,0 +1,115 @@
+"""The binaries that load, and then lack a symbol."""
+
+import posixpath
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from cudafix.loader.linking import Unlinked
+from cudafix.loader.process import ProcessModel
+from cudafix.loader.scopes import Scope
+from cudafix.loader.search import Loaded
+from cudafix.model.errors import Unknown
+from cudafix.model.files import Symbol
+from cudafix.model.requirements import name_of
+from cudafix.model.snapshot import Package, Workload
+from cudafix.rules.context import CheckContext, cached_per_context
+
+
+class LinkFailure(NamedTuple):
+    """One binary of a workload, and the symbols that it lacks."""
+
+    workload: Workload
+    process: ProcessModel
+    binary: Loaded
+    symbols: tuple[Symbol, ...]
+    scope: Scope
+
+    @property
+    def stops_loading(self) -> bool:
+        """Whether the load itself fails. Otherwise the program dies if it calls one of them."""
+        return any(self.scope.stops_at(symbol.is_call) for symbol in self.symbols)
+
+
+class Linked(NamedTuple):
+    failures: list[LinkFailure]
+    unknown: dict[str, Unknown]  # why a workload's symbols could not be judged, by its name
+
+
+@cached_per_context
+def linked(context: CheckContext) -> Linked:
+    """Link every binary that a workload must load."""
+    result = Linked([], {})
+    for workload, process in context.processes:
+        if not workload.name:
+            continue
+        try:
+            result.failures.extend(_failures(context, workload, process))
+        except Unknown as error:
+            result.unknown[workload.name] = error
+    return result
+
+
+def links(context: CheckContext, name: str) -> bool | None:
+    """Tell whether a workload's binaries find all their symbols. None if they were not judged, or do not all load."""
+    process = next((process for workload, process in context.processes if workload.name == name), None)
+    if not process or name in linked(context).unknown:
+        return None
+    if any(failure.workload.name == name for failure in linked(context).failures):
+        return False
+    workload = next(workload for workload, _ in context.processes if workload.name == name)
+    own = {binary.path for binary in workload.binaries}
+    if own and not any(binary.path in own for scope in process.scopes for binary in scope.local):
+        return None  # none of them is certain to be loaded
+    return all(scope.is_whole for scope in process.scopes if scope is process.scopes[0] or not scope.is_lazy) or None
+
+
+def package_of(context: CheckContext, binary: Loaded) -> Package | None:
+    """Return the package that a binary came from."""
+    path = context.linker.real_path(binary)
+    return context.linker.wheel_of(path) or context.owner(path)
+
+
+def _failures(context: CheckContext, workload: Workload, process: ProcessModel) -> Iterator[LinkFailure]:
+    started = process.scopes[0].local if workload.package else ()  # the interpreter is taken to start
+    for unlinked in context.linker.unlinked(process.scopes, done=started):
+        symbols = _beyond_doubt(context, workload, process, unlinked)
+        if symbols:
+            yield LinkFailure(workload, process, unlinked.binary, symbols, unlinked.scope)
+
+
+def _beyond_doubt(
+    context: CheckContext, workload: Workload, process: ProcessModel, unlinked: Unlinked
+) -> tuple[Symbol, ...]:
+    """Leave out the symbols that code which cudafix does not read may supply."""
+    symbols = unlinked.symbols
+    if workload.package:
+        # Python code can open any of these with RTLD_GLOBAL first.
+        loaded = [context.linker.real_path(binary) for binary in process.binaries]
+        symbols = context.linker.still_missing(unlinked, loaded)
+        if symbols:
+            symbols = context.linker.still_missing(unlinked, [*loaded, *_within_reach(context, process, unlinked)])
+        if not process.program.elf.needed:  # the interpreter is a script, or cannot be read
+            symbols = tuple(symbol for symbol in symbols if not symbol.is_pythons)
+    elif not process.program.elf.is_program:  # a library by itself leaves symbols to the program that loads it
+        symbols = tuple(symbol for symbol in symbols if symbol.version)
+    if unlinked.scope is not process.scopes[0]:  # what a library opens lazily, it may call only in part
+        symbols = tuple(symbol for symbol in symbols if unlinked.scope.stops_at(symbol.is_call))
+    return symbols
+
+
+def _within_reach(context: CheckContext, process: ProcessModel, unlinked: Unlinked) -> Iterator[str]:
+    """Yield the libraries of a binary's package and of those that it requires, but no second copy of a loaded one."""
+    package = package_of(context, unlinked.binary)
+    if not package:
+        return
+    names = {package.name, *(canonicalize_name(name_of(line)) for line in package.requires)}
+    loaded = {posixpath.basename(binary.path) for binary in process.binaries}
+    for other in context.snapshot.packages:
+        if other.manager != "pip" or other.name not in names:
+            continue
+        for path in other.files:
+            elf = context.files.elf(path) if posixpath.basename(path) not in loaded else None
+            if elf and not elf.defect and elf.soname not in loaded and "/stubs/" not in path:
+                yield context.files.real(path) or path
