@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from cudafix.model.backends import Backend
 from cudafix.model.errors import NO_ANSWER
 from cudafix.model.facts import Fact, unknown
 from cudafix.model.files import FileRecord
@@ -133,6 +134,7 @@ class Workload(Struct, kw_only=True):
     binaries: tuple[Binary, ...] = ()
     on_top_of: str = ""  # the workload that is imported first, whose openings then start this one's
     kernels: tuple[KernelBinary, ...] = ()  # the GPU code in `binaries`
+    backend: Backend | None = None  # of a program that is built on ggml
 
 
 class Process(Struct, kw_only=True):

@@ -81,7 +81,7 @@ class LinuxProbes:
             self.snapshot.skipped.append(Skip("caffe.gpu-build-without-gpu", str(error)))
 
     def program(self, asked: str) -> list[Workload]:
-        return [probe_program(self._host, self._matrix, asked)]
+        return [probe_program(self._host, self._matrix, self.snapshot, asked)]
 
     def other_environments(self) -> list[OtherEnvironment]:
         return probe_other_environments(self._host, self.snapshot.python.value)

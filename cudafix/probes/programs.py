@@ -7,26 +7,19 @@ from cudafix.frameworks.reading import cuda_of_sonames
 from cudafix.host.machine import Host
 from cudafix.model.errors import Unknown, UsageError
 from cudafix.model.files import Elf
-from cudafix.model.snapshot import DlopenCall, Workload
+from cudafix.model.snapshot import Snapshot, Workload
 
 
-def probe_program(host: Host, matrix: Matrix, asked: str) -> Workload:
+def probe_program(host: Host, matrix: Matrix, snapshot: Snapshot, asked: str) -> Workload:
+    """Describe a program. The snapshot's GPUs and driver decide which of its back ends it uses."""
+    from cudafix.probes.backends import BackendProbe  # a check of Python does without it
+
     path, elf = locate_binary(host, asked)
-    # Programs built on ggml open their GPU back end from a file beside them.
-    folder = posixpath.dirname(host.real(path))
-    plugins = [
-        f"{folder}/{name}" for name in host.names(folder) if name.startswith("libggml-cuda") and name.endswith(".so")
-    ]
-    needed = [name for binary in [elf, *map(host.files.elf, plugins)] if binary for name in binary.needed]
     name = posixpath.basename(path)
-    return Workload(
-        name=name,
-        title=name,
-        location=path,
-        program=path,
-        openings=tuple(DlopenCall(plugin) for plugin in plugins),
-        cuda=cuda_of_sonames(matrix, needed, path),
-    )
+    cuda = cuda_of_sonames(matrix, elf.needed, path)
+    workload = Workload(name=name, title=name, location=path, program=path, cuda=cuda)
+    BackendProbe(host, matrix, snapshot, workload).fill_in()
+    return workload
 
 
 def locate_binary(host: Host, asked: str) -> tuple[str, Elf]:

@@ -38,7 +38,16 @@ from cudafix.rules.libraries import (
     toolkit_link,
 )
 from cudafix.rules.libraries.library_dirs import unread
-from cudafix.rules.packages import architectures, caps, conflicts, gpu_support, kernels, numpy_builds, torch_addons
+from cudafix.rules.packages import (
+    architectures,
+    backends,
+    caps,
+    conflicts,
+    gpu_support,
+    kernels,
+    numpy_builds,
+    torch_addons,
+)
 from cudafix.rules.platforms import PlatformName
 from cudafix.rules.toolchain import libdevice, nvcc
 
@@ -153,6 +162,7 @@ RULES = (
     _everywhere(gpu_support.platform_findings, "framework.platform-unsupported", needs_files=False),
     _everywhere(conflicts.rival_findings, "framework.package-conflict", needs_files=False),
     _everywhere(gpu_support.cpu_only_findings, "framework.cpu-only", needs_files=False),
+    _linux(backends.backend_findings, "framework.cpu-only", "driver.too-old"),
     _everywhere(architectures.architecture_findings, "gpu.arch-unsupported", needs_files=False),
     _everywhere(kernels.kernel_findings, "gpu.arch-unsupported", "driver.too-old", "driver.minor-compatibility"),
     _linux(symbol_versions.version_findings, "library.version-too-old"),
