@@ -36,17 +36,20 @@ def check(
     """
     from cudafix.pipeline.inspection import inspect_machine
     from cudafix.rules.engine import diagnose
+    from cudafix.rules.scope import judged_workloads
     from cudafix.rules.stack import stack_of
-    from cudafix.ui.findings import diagnosis_data, show_findings, show_skipped, tally
+    from cudafix.ui.findings import diagnosis_data, show_findings, tally
     from cudafix.ui.overview import show_overview
+    from cudafix.ui.scope import qualifier, scope_data, show_scope
 
     context = inspect_machine(request)
     diagnosis, snapshot = diagnose(context, request.selection), context.snapshot
+    python, judged = snapshot.python.value, judged_workloads(context, request.selection)
     if json or form is Format.json:
-        python = snapshot.python.value
         console.show_json(
             {
                 **diagnosis_data(diagnosis),
+                **scope_data(judged),
                 "stack": stack_of(context),
                 "gpus": snapshot.gpus.value,
                 "environment": python and {"python": python.interpreter, "prefix": python.prefix, "kind": python.kind},
@@ -61,14 +64,14 @@ def check(
         page = console.page_about(request)
         show_overview(page, context, diagnosis.findings)
         show_findings(page, diagnosis.findings)
-        show_skipped(page, diagnosis.skipped)
+        show_scope(page, judged, diagnosis, python.prefix if python else "")
         found = tally(diagnosis)
         if found:
             calm = "" if request.from_file else " Nothing has been changed."
             console.suggest(page, f"{found}.{calm} To see the fix:", next_command("repair --dry-run", request))
         else:
             page.gap()
-            page.good(f"No fault found{request.selection.scope(has_gaps=bool(diagnosis.skipped))}.")
+            page.good(f"No fault found{qualifier(judged, diagnosis, request.selection)}.")
             if snapshot.platform.slurm == "login" and not snapshot.hardware_is_stated:
                 page.prose(f"To judge this for the cluster's GPUs, add --gpu and --driver: {ASK_A_GPU_NODE}.", 2)
         console.show(page)

@@ -36,6 +36,7 @@ from cudafix.planning.activation import activation_command, as_activated
 from cudafix.planning.saved import SavedPlan, require_unchanged
 from cudafix.planning.stacks import new_environment_of
 from cudafix.rules.engine import diagnose
+from cudafix.rules.scope import judged_workloads
 from cudafix.ui.plans import describe_steps, plan_data, show_plan, show_stack
 
 
@@ -222,7 +223,8 @@ def _check_again(request: Request, planned: Planned, outcome: Outcome) -> Result
                 left = repair
     diagnosis = diagnose(context, request.selection)
     status = _status_after(outcome, diagnosis, left, is_for_stack=request.is_for_stack)
-    return Result(diagnosis, left, status, context.snapshot.python.value, activation)
+    judged = judged_workloads(context, request.selection)
+    return Result(diagnosis, left, status, context.snapshot.python.value, judged, activation)
 
 
 def _status_after(outcome: Outcome, diagnosis: Diagnosis, left: Plan, *, is_for_stack: bool) -> int:

@@ -54,9 +54,9 @@ def explain(
     diagnosis = diagnose_paste(paste)
     can_repair = False
     if here:
-        of_machine = diagnose(inspect_machine(request), request.selection)
-        diagnosis = merge_with_machine(diagnosis, of_machine)
-        can_repair = bool(tally(of_machine))
+        context = inspect_machine(request)
+        diagnosis = merge_with_machine(diagnosis, context, request.selection)
+        can_repair = bool(tally(diagnose(context, request.selection)))
     selected = tuple(finding for finding in diagnosis.findings if request.selection.admits(finding.id))
     diagnosis = Diagnosis(selected, diagnosis.skipped)
 
@@ -81,6 +81,8 @@ def _what_next(request: Request, diagnosis: Diagnosis, *, here: bool, can_repair
     """Return the page's last sentence, and the command that it leads to."""
     if can_repair:
         return "Nothing has been changed. To see the fix:", next_command("repair --dry-run", request)
+    if here and any(finding.severity != "info" for finding in diagnosis.findings):
+        return "`repair` has no step for that here. To see what was judged:", next_command("check", request)
     if here:
         scope = request.selection.scope(has_gaps=bool(diagnosis.skipped))
         return f"This machine shows none{scope}. To prove that its GPU computes:", "cudafix verify"

@@ -122,7 +122,7 @@ def show_planned(made: "Plan", request: Request, to_go_ahead: str) -> None:
     if made.steps:
         _show_what_next(page, made, request, to_go_ahead)
     elif not made.conflicts:
-        page.good("This is installed already." if request.is_for_stack else "Nothing to fix.")
+        page.good("This is installed already." if request.is_for_stack else "Nothing to fix in what could be checked.")
     console.show(page)
 
 

@@ -15,11 +15,13 @@ from cudafix.exports.script import shell_script
 from cudafix.host.portable import WINDOWS
 from cudafix.model.findings import Diagnosis
 from cudafix.model.request import Request
-from cudafix.model.snapshot import UNREACHABLE, PythonEnvironment
+from cudafix.model.snapshot import PythonEnvironment
 from cudafix.model.wording import count
-from cudafix.ui.findings import diagnosis_data, show_findings, show_skipped, tally
+from cudafix.rules.scope import Judged
+from cudafix.ui.findings import diagnosis_data, show_findings, tally
 from cudafix.ui.page import Page
 from cudafix.ui.plans import plan_data, show_steps
+from cudafix.ui.scope import qualifier, scope_data, show_scope
 
 
 class Result(NamedTuple):
@@ -29,6 +31,7 @@ class Result(NamedTuple):
     left: Plan
     status: int
     python: PythonEnvironment | None
+    judged: list[Judged]
     activation: str = ""  # the command that activates the environment, where one was made or its scripts changed
 
 
@@ -109,7 +112,7 @@ def _show_how_to_continue(
 
 def _show_as_json(result: Result, outcome: Outcome, done: list[str], script: str) -> None:
     run = {"run": outcome.run_id or None, "done": done, "failure": outcome.failure or None}
-    left = {**diagnosis_data(result.diagnosis), **plan_data(result.left)}
+    left = {**diagnosis_data(result.diagnosis), **scope_data(result.judged), **plan_data(result.left)}
     python = None
     if result.python:
         python = {"python": result.python.interpreter, "prefix": result.python.prefix, "kind": result.python.kind}
@@ -122,14 +125,13 @@ def _show_verdict(page: Page, request: Request, result: Result, *, has_run: bool
         show_findings(page, [finding for finding in result.diagnosis.findings if finding.severity != "info"])
         console.suggest(page, f"{remaining} left. To see the fix:", next_command("repair --dry-run", request))
         return
-    unreachable = [skip for skip in result.diagnosis.skipped if skip.id == UNREACHABLE]
-    show_skipped(page, unreachable)
-    scope = request.selection.scope(has_gaps=bool(result.diagnosis.skipped if has_run else unreachable))
+    show_scope(page, result.judged, result.diagnosis, result.python.prefix if result.python else "")
+    scope = qualifier(result.judged, result.diagnosis, request.selection)
     page.gap()
     if has_run:
         page.good(f"Checked again: no fault is left{scope}.")
     elif request.is_for_stack:
-        page.good("It is installed already, and no fault was found.")
+        page.good(f"It is installed already, and no fault was found{scope}.")
     else:
         page.good(f"Nothing to fix{scope}.")
 

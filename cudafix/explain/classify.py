@@ -8,8 +8,9 @@ import posixpath
 import re
 from collections.abc import Callable
 
-from cudafix.explain import error_numbers, libraries
+from cudafix.explain import error_numbers, libraries, linking
 from cudafix.explain.paste import Match, Paste
+from cudafix.explain.rule_queries import may_crash_numba
 from cudafix.model.versions import major, numbers
 
 Classifier = Callable[[Match, Paste], Match | None]
@@ -142,6 +143,13 @@ def _no_gpu_in_framework(match: Match, paste: Paste) -> Match:
     return match.as_kind("no-gpu-in-tensorflow")
 
 
+def _numba_driver_call(match: Match, paste: Paste) -> Match | None:
+    """Read a crash inside Numba's call to the driver as the known one, unless the stated driver is not affected."""
+    if paste.has("crashed") and may_crash_numba(paste):
+        return match.as_kind("numba-crash")
+    return None
+
+
 # -- Memory
 
 
@@ -190,18 +198,22 @@ _CLASSIFIERS: dict[str, Classifier] = {
     "module-not-found": _kernel_module,
     "module-not-permitted": _kernel_module,
     "module-rejected": _kernel_module,
+    "newer-ptx": linking.newer_ptx,
     "no-cublas-handle": _no_cublas_handle,
     "no-gpu-in-framework": _no_gpu_in_framework,
+    "no-kernel-image": linking.no_kernel_image,
     "no-wheel": _no_wheel,
     "not-found": libraries.not_found,
     "not-symlink": libraries.about_a_file,
+    "numba-driver-call": _numba_driver_call,
     "nvcc-arch": _nvcc_arch,
     "nvml-error-number": error_numbers.nvml_error,
     "out-of-memory": _out_of_memory,
     "provider-absent": _provider_absent,
     "resolved": libraries.ldd_row,
     "smi-table": _smi_table,
-    "undefined-symbol": libraries.undefined_symbol,
+    "symbol-version": linking.symbol_version,
+    "undefined-symbol": linking.undefined_symbol,
     "version-mismatch": _version_mismatch,
     "version-not-found": libraries.about_a_file,
     "visible-devices": _visible_devices,

@@ -2,12 +2,13 @@
 
 from compat_matrix import Matrix
 from compat_matrix.rows import OnnxRuntimeBuild
+from cudafix.explain.packages import EXTENSIONS
 from cudafix.explain.paste import Paste
 from cudafix.model.versions import major
 from cudafix.model.wording import listing
 
 
-def another_build(release: str, paste: Paste, matrix: Matrix) -> str:
+def another_build(release: str, package: str, paste: Paste, matrix: Matrix) -> str:
     """Return advice for a text in which libraries of `release`, such as "cuDNN 8", are wanted, or ""."""
     cudnn_9 = matrix.feature("ctranslate2", "cudnn-9")
     if paste.has("in-ctranslate2") and cudnn_9 and release in ("cuDNN 8", "cuDNN 9"):
@@ -16,8 +17,16 @@ def another_build(release: str, paste: Paste, matrix: Matrix) -> str:
         return f'If cuDNN {other} is what you have, run `pip install "{wanted}"`, which is built for it.'
     if paste.has("in-onnxruntime") and release:
         return _onnxruntime(release, matrix)
+    if paste.has("in-bitsandbytes") and any("nvJitLink" in each.library_name for each in paste.of("not-found")):
+        return (
+            "If an nvidia-nvjitlink wheel has it, add that folder to LD_LIBRARY_PATH, or uninstall the leftover "
+            "nvidia-* wheels of another CUDA major, which PyTorch preloads in its place."
+        )
     if paste.has("in-bitsandbytes"):
         return "First try `pip install -U bitsandbytes`: its later releases use PyTorch's own CUDA libraries."
+    torch = next((each.cuda.value for each in paste.snapshot.workloads if each.name == "torch"), None)
+    if package in EXTENSIONS and torch and release.startswith("CUDA") and major(release[5:]) != major(torch):
+        return f"Install the build of {package} for PyTorch's CUDA {major(torch)}."
     return ""
 
 

@@ -1,7 +1,6 @@
 """Diagnose a pasted text: rank the causes of its messages, and merge them with what the rules find."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from cudafix.explain.classify import classified
@@ -11,8 +10,6 @@ from cudafix.explain.paste import Match, Paste
 from cudafix.explain.ranking import Ranking
 from cudafix.explain.rule_queries import NO_GPU_SUPPORT, inferred_matches, rule_findings
 from cudafix.model.findings import SEVERITIES, Diagnosis, Finding
-
-_NOT_HERE = "This machine does not show that now: the text may be older, or of another environment or machine."
 
 
 def diagnose_paste(paste: Paste) -> Diagnosis:
@@ -30,24 +27,10 @@ def diagnose_paste(paste: Paste) -> Diagnosis:
             cases.append(Case(causes, [match]))
 
     hypotheses = [finding_of(case, paste) for case in cases]
-    findings = _merged(hypotheses, rule_findings(paste, expects_gpu=_expects_gpu(paste, cases)))
+    findings = merged(hypotheses, rule_findings(paste, expects_gpu=_expects_gpu(paste, cases)))
     findings = _builds_before_libraries(findings) or _guess(paste, ranking)
     findings += [harmless_finding(alike) for alike in harmless.values()]
     return Diagnosis(tuple(findings or [_nothing_found(paste)]), ())
-
-
-def merge_with_machine(text: Diagnosis, machine: Diagnosis) -> Diagnosis:
-    """Check a text's diagnosis against that of the machine which it is said to come from."""
-    unchecked = {skip.id for skip in machine.skipped}
-    suspected = []
-    for finding in text.findings:
-        candidates = {finding.id, *(other.id for other in finding.alternatives)}
-        was_checked = finding.severity != "info" and candidates.isdisjoint(unchecked)
-        if was_checked and not _cause_of(finding, machine.findings):
-            finding = replace(finding, evidence=(*finding.evidence, _NOT_HERE))
-        suspected.append(finding)
-    found = [finding for finding in machine.findings if _can_cause_errors(finding)]
-    return Diagnosis(tuple(_merged(suspected, found)), machine.skipped)
 
 
 def _relevant_matches(paste: Paste) -> list[Match]:
@@ -98,32 +81,32 @@ def _nothing_found(paste: Paste) -> Finding:
     return harmless_finding([Match("only-versions" if has_versions else "unrecognised")])
 
 
-def _merged(suspected: Sequence[Finding], found: Sequence[Finding]) -> list[Finding]:
+def merged(suspected: Sequence[Finding], found: Sequence[Finding]) -> list[Finding]:
     """Replace each suspected fault by the rule's finding that accounts for it, and append the other findings."""
-    merged: dict[tuple[str, str], Finding] = {}
+    by_key: dict[tuple[str, str], Finding] = {}
     for finding in suspected:
-        cause = _cause_of(finding, found)
+        cause = cause_of(finding, found)
         if cause:
             finding = confirmed(finding, cause) if isinstance(finding, Hypothesis) else cause
-        earlier = merged.get(finding.key, finding)
-        merged[finding.key] = min(earlier, finding, key=_by_severity)
+        earlier = by_key.get(finding.key, finding)
+        by_key[finding.key] = min(earlier, finding, key=_by_severity)
     for finding in found:
-        merged.setdefault(finding.key, finding)
-    return sorted(merged.values(), key=_by_severity)
+        by_key.setdefault(finding.key, finding)
+    return sorted(by_key.values(), key=_by_severity)
 
 
-def _cause_of(suspected: Finding, found: Sequence[Finding]) -> Finding | None:
+def cause_of(suspected: Finding, found: Sequence[Finding]) -> Finding | None:
     """Return the finding that accounts for a suspected fault, preferring one about the same subject."""
     patterns = suspected.explained_by if isinstance(suspected, Hypothesis) else (suspected.id,)
     causes = []
     for finding in found:
-        if _can_cause_errors(finding) and any(fnmatchcase(finding.id, pattern) for pattern in patterns):
+        if can_cause_errors(finding) and any(fnmatchcase(finding.id, pattern) for pattern in patterns):
             causes.append(finding)
     same_subject = [cause for cause in causes if cause.subject == suspected.subject]
     return next(iter(same_subject or causes), None)
 
 
-def _can_cause_errors(finding: Finding) -> bool:
+def can_cause_errors(finding: Finding) -> bool:
     return finding.severity != "info" or finding.id == "gpu.absent"
 
 

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from compat_matrix import Matrix
 from cudafix.explain.consumers import another_build, own_environment
 from cudafix.explain.message_specs import MessageSpec, message_specs
+from cudafix.explain.packages import EXTENSIONS
 from cudafix.explain.paste import Match, Paste
 from cudafix.faults import FAULTS, fill_template, new_finding
 from cudafix.frameworks.names import TITLES
@@ -18,6 +19,8 @@ from cudafix.model.versions import major, numbers, release
 from cudafix.model.wording import listing
 
 WANT_LIBRARIES = ("library.missing", "cudnn.version-mismatch")
+# How the ids start of the faults that one package can have while the others work.
+OF_A_PACKAGE = ("library.", "cudnn.", "framework.", "toolkit.", "gpu.arch-unsupported", "driver.too-old")
 
 _POSIX_ONLY = re.compile(r"\b(sudo|grep|find|lspci|ls|cat|env|printenv|which|dkms|ldconfig)\b|^\w+=")
 _MOST_ALTERNATIVES = 4
@@ -34,6 +37,8 @@ class Hypothesis(Finding):
     test: str = ""  # the one command that tells it from its alternatives
     reading: str = ""  # what that command's output means
     explained_by: tuple[str, ...] = ()  # patterns for the faults that would account for the messages
+    package: str = ""  # the installed package that the messages come from
+    is_checked: bool = True  # whether `check` has a rule for what they show
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,11 @@ class Case:
     def libraries(self) -> list[str]:
         """The libraries that the messages name."""
         return list(dict.fromkeys(match.values.library for match in self.matches if match.values.library))
+
+    @property
+    def package(self) -> str:
+        """The installed package that the messages come from, or ""."""
+        return next((match.package for match in self.matches if match.package), "")
 
     def absorb(self, match: Match, causes: list[str], favoured: Collection[str]) -> bool:
         """Add a message if one of this case's causes explains it, and keep only the causes that explain both."""
@@ -94,10 +104,13 @@ def finding_of(case: Case, paste: Paste) -> Hypothesis:
     if others or first.id == spec.causes[0]:  # otherwise the sentence is about a cause that was ruled out
         evidence.append(fill_template(spec.says, values))
 
+    if case.package and case.package not in first.summary and first.id.startswith(OF_A_PACKAGE):
+        evidence.append(f"The message comes from {case.package}.")
+
     advice, other_build = first.advice, ""
-    if first.id in WANT_LIBRARIES:
+    if first.id in WANT_LIBRARIES and spec.versions_help:
         wanted = values.get("release", "")
-        other_build = another_build(wanted, paste, paste.matrix)
+        other_build = another_build(wanted, case.package, paste, paste.matrix)
         if other_build:
             advice = f"{other_build} Otherwise, {advice[0].lower()}{advice[1:]}"
         else:
@@ -116,6 +129,8 @@ def finding_of(case: Case, paste: Paste) -> Hypothesis:
         test=test,
         reading=reading,
         explained_by=(*case.causes, *spec.follows),
+        package=case.package,
+        is_checked=spec.is_checked,
         detail=Needs(
             framework=paste.framework,
             cuda=values.get("cuda", ""),
@@ -159,7 +174,7 @@ def confirmed(hypothesis: Hypothesis, finding: Finding) -> Hypothesis:
     """Return a rule's finding, which knows more than the hypothesis, with the messages that it explains."""
     parts = {part.name: getattr(finding, part.name) for part in fields(Finding)}
     return replace(
-        Hypothesis(**parts, quotes=hypothesis.quotes, explained_by=(finding.id,)),
+        Hypothesis(**parts, quotes=hypothesis.quotes, explained_by=(finding.id,), package=hypothesis.package),
         severity="error" if hypothesis.severity == "error" else finding.severity,
         evidence=tuple(dict.fromkeys((*hypothesis.quotes, *finding.evidence))),
     )
@@ -167,6 +182,8 @@ def confirmed(hypothesis: Hypothesis, finding: Finding) -> Hypothesis:
 
 def _finding_for(cause: str, spec: MessageSpec, values: dict[str, str]) -> Finding:
     subject = values.get("path") or values.get("library") or values.get("gpu") or cause.partition(".")[0]
+    if values.get("package") in EXTENSIONS and cause.startswith(("framework.", "gpu.arch-unsupported")):
+        subject = values["package"]
     summary = advice = ""
     if cause == spec.causes[0]:
         summary, advice = fill_template(spec.summary, values), fill_template(spec.advice, values)
@@ -208,6 +225,7 @@ def _template_values(case: Case, paste: Paste) -> dict[str, str]:
     values = _stated_values(paste)
     for match in reversed(case.matches):
         values |= match.values.for_templates()
+    values["package"] = case.package
     if case.libraries:
         values |= _library_values(case.libraries, paste.matrix)
     if values.get("sm"):
@@ -224,6 +242,7 @@ def _stated_values(paste: Paste) -> dict[str, str]:
         "driver": paste.snapshot.driver.loaded.value or "",
         "runs": paste.driver_cuda,
         "toolkit": paste.toolkit,
+        "python": paste.snapshot.python.value.version if paste.snapshot.python.value else "",
     }
     gpus = paste.snapshot.gpus.value or []
     if len(gpus) == 1:

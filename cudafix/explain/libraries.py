@@ -3,6 +3,7 @@
 import posixpath
 import re
 
+from cudafix.explain.linking import system_library
 from cudafix.explain.paste import Match, Paste
 from cudafix.model.libraries import (
     COMPONENTS,
@@ -20,9 +21,6 @@ from cudafix.model.versions import major, numbers
 # The packages whose major version is that of their library's soname.
 _PACKAGED = {f"lib{name}": COMPONENTS[name].wheel for name in ("cudnn", "cublas", "cudart", "cufft")}
 _TORCH_LIBRARY = re.compile(r"lib(torch_cuda\w{0,8}|c10_cuda)\.so")
-_TORCH_SYMBOL = re.compile(r"_Z\w{1,5}(3c10|2at|5torch|6caffe2)|TH[CP][A-Z]")
-_CUDA_SYMBOL = re.compile(r"_{0,2}(cublas|cudnn|cusparse|cusolver|cufft|cupti|nccl|nvJitLink|nvrtc|cuda[A-Z])")
-_DRIVER_SYMBOL = re.compile(r"cu[A-Z]|nvml[A-Z]")
 
 
 def _is_of_gpu_stack(match: Match) -> bool:
@@ -41,8 +39,7 @@ def not_found(match: Match, paste: Paste) -> Match | None:
     if _TORCH_LIBRARY.fullmatch(name):
         return match.as_kind("torch-library-not-found")
     if not _is_of_gpu_stack(match):
-        is_optional = name.endswith(".dll") or re.search("onnxruntime|libtpu|nccl-", name)
-        return None if is_optional else match.as_kind("other-library")
+        return system_library(match, paste)
     if "nvinfer" in name and _is_from_tensorflow(paste):
         return match.as_kind("tensorrt-absent")
     if "cupti" in name and paste.has("gpu-works"):
@@ -202,24 +199,6 @@ def _failed_to_load(name: str, paste: Paste) -> bool:
     if is_driver_library(name) and paste.has("no-driver", "smi-lacks-nvml", "insufficient-driver"):
         return True
     return any(stem(match.library_name) == stem(name) for match in paste.of("not-found"))
-
-
-def undefined_symbol(match: Match, paste: Paste) -> Match | None:
-    """Classify an undefined symbol by the library that should have had it."""
-    symbol, caller = match.values.name, posixpath.basename(match.values.file)
-    if any(other.values.name == symbol for other in paste.of("image-extension-mismatch")):
-        return None
-    if _TORCH_SYMBOL.match(symbol):
-        return match.as_kind("torch-symbol")
-    if _DRIVER_SYMBOL.match(symbol) and not paste.has("stub-loaded"):
-        return match.as_kind("driver-symbol")
-    if "cudnn" in symbol or ("cudnn" in caller and not _CUDA_SYMBOL.match(symbol)):
-        return match.as_kind("cudnn-symbol")
-    if is_driver_library(caller) and symbol.startswith("_nv"):
-        return match.as_kind("driver-parts-differ")
-    if _CUDA_SYMBOL.match(symbol) or _is_of_gpu_stack(match) or is_gpu_library(caller):
-        return match.as_kind("cuda-symbol")
-    return None
 
 
 # -- Rows of listings that show a fault by themselves

@@ -30,6 +30,7 @@ class MessageSpec(Struct, frozen=True, forbid_unknown_fields=True):
     needs: tuple[str, ...] = ()  # it counts only beside a message of one of these kinds
     unless: tuple[str, ...] = ()  # and not beside one of these
     versions_help: bool = True  # whether the solver's choice of a build or a library can fix it
+    is_checked: bool = True  # False if it depends on what the program asked for, which `check` cannot see
     id: str = "message.harmless"  # where there is no cause
 
     def counts_beside(self, kinds: Set[str]) -> bool:
@@ -46,7 +47,7 @@ def message_specs() -> dict[str, MessageSpec]:
     A message that an earlier one's cause explains becomes evidence for that cause.
     """
     specs: dict[str, MessageSpec] = {}
-    for name in ("driver", "builds", "vague", "harmless"):
+    for name in ("driver", "packages", "builds", "vague", "harmless"):
         specs |= read_table(name, dict[str, MessageSpec])
     return specs
 

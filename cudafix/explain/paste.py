@@ -78,6 +78,7 @@ class Match:
     text: str = ""  # empty if it was concluded from several places
     values: Values = field(default_factory=Values)
     note: str = ""  # further evidence, from the rest of the text
+    package: str = ""  # the installed package that it comes from, by its path or its traceback
 
     @property
     def library_name(self) -> str:
@@ -86,7 +87,7 @@ class Match:
 
     def as_kind(self, kind: str, note: str = "", **values: Any) -> "Match":
         """Return the same message as one of another kind, with further values."""
-        return Match(kind, self.text, msgspec.structs.replace(self.values, **values), note or self.note)
+        return Match(kind, self.text, msgspec.structs.replace(self.values, **values), note or self.note, self.package)
 
 
 class Paste:

@@ -15,7 +15,7 @@ from cudafix.frameworks.names import TITLES
 from cudafix.model.facts import known, unknown
 from cudafix.model.findings import Finding
 from cudafix.model.hardware import Driver, Gpu, Platform
-from cudafix.model.snapshot import Workload
+from cudafix.model.snapshot import Package, Workload
 from cudafix.model.versions import numbers, release
 from cudafix.rules.engine import diagnose_without_files
 from cudafix.rules.toolchain.nvcc import torch_refuses
@@ -93,6 +93,14 @@ def needs_open_modules(paste: Paste) -> bool | None:
     # Grace Hopper needs them too, and only a PCI id would tell it from other Hopper cards.
     is_certain = all(gpu.sm and paste.matrix.architecture_of(gpu.sm) != "Hopper" for gpu in gpus)
     return False if is_certain else None
+
+
+def may_crash_numba(paste: Paste) -> bool:
+    """Tell whether some release of Numba is known to fail on the text's driver, or the text gives no driver."""
+    if not paste.snapshot.driver.loaded.value:
+        return True
+    numba = paste.snapshot.wheel("numba") or Package(manager="pip", name="numba", version="0.1")
+    return "framework.known-bad" in _ids(paste, packages=[numba], workloads=[], gpus=_SOME_GPU)
 
 
 def inferred_matches(paste: Paste) -> list[Match]:

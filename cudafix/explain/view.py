@@ -7,7 +7,7 @@ from cudafix.explain import Hypothesis
 from cudafix.explain.paste import Paste
 from cudafix.model.findings import Diagnosis, Finding
 from cudafix.model.snapshot import Snapshot
-from cudafix.ui.findings import diagnosis_data, show_findings
+from cudafix.ui.findings import diagnosis_data, show_findings, show_skipped
 from cudafix.ui.page import Page
 from cudafix.ui.plans import plan_data, show_plan
 
@@ -19,6 +19,7 @@ def show_explanation(page: Page, paste: Paste, diagnosis: Diagnosis, plan: Plan)
     for finding in diagnosis.findings:
         show_findings(page, [finding])
         _show_alternatives(page, finding, "PS>" if paste.is_windows else "$")
+    show_skipped(page, diagnosis.skipped)
     if plan.steps:
         page.gap()
         page.prose("For the versions in the text:", style="strong")
@@ -30,7 +31,7 @@ def without_a_fault(diagnosis: Diagnosis) -> str:
     ids = {finding.id for finding in diagnosis.findings}
     if ids & {"message.unrelated", "message.program-error"}:
         return "Not a fault of the CUDA stack"
-    return "No fault found" if ids == {"message.harmless"} else "No known fault was recognised"
+    return "No fault found in the text" if ids == {"message.harmless"} else "No known fault was recognised"
 
 
 def explanation_data(snapshot: Snapshot, diagnosis: Diagnosis, plan: Plan) -> dict[str, object]:
@@ -38,6 +39,8 @@ def explanation_data(snapshot: Snapshot, diagnosis: Diagnosis, plan: Plan) -> di
     findings = data["findings"]
     assert isinstance(findings, list)
     for shown, finding in zip(findings, diagnosis.findings, strict=True):
+        if isinstance(finding, Hypothesis) and finding.package:
+            shown["package"] = finding.package
         if isinstance(finding, Hypothesis) and finding.test:
             shown["test"] = {"command": finding.test, "reading": finding.reading}
     stated = {

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from cudafix.frameworks.names import PACKAGED
 from cudafix.model.errors import Unknown
 from cudafix.model.findings import Finding
 from cudafix.model.hardware import Platform
@@ -21,6 +22,7 @@ from cudafix.rules.stack import installed_cudnn, loaded_library
 from cudafix.ui.page import Page
 
 _MOST_OTHERS = 6
+_MOST_EXTENSION_ROWS = 2
 _KINDS = {
     "venv": "a venv",
     "uv": "a uv environment",
@@ -118,10 +120,25 @@ def _python_rows(context: CheckContext) -> Iterator[Row]:
         yield "Python", f"{python.version} {where} ({_KINDS[python.kind]}, from {python.chosen_by})"
     elif not snapshot.workloads:
         yield "Python", snapshot.python.origin
-    for workload in snapshot.workloads:
-        if not workload.links_against:
+    shown = [workload for workload in snapshot.workloads if not workload.links_against]
+    extensions = [workload for workload in shown if workload.package and workload.name not in PACKAGED]
+    is_crowded = len(extensions) > _MOST_EXTENSION_ROWS
+    for workload in shown:
+        if not (is_crowded and workload in extensions):
             label = workload.title if workload.package else "Program"
             yield label, _describe_workload(context, workload)
+    if is_crowded:
+        yield from _extension_rows(extensions)
+
+
+def _extension_rows(extensions: list[Workload]) -> Iterator[Row]:
+    """Yield one row for all the extensions of each CUDA major."""
+    by_major: dict[int, list[str]] = {}
+    for workload in extensions:
+        by_major.setdefault(major(workload.cuda.value or ""), []).append(f"{workload.title} {workload.version}")
+    for cuda, names in sorted(by_major.items(), reverse=True):
+        heading = f"for CUDA {cuda}: " if cuda else ""
+        yield "Packages", heading + ", ".join(names)
 
 
 def _folder(context: CheckContext, path: str) -> str:
@@ -177,10 +194,12 @@ def _driver_source(context: CheckContext, version: str) -> str:
 
 def _describe_workload(context: CheckContext, workload: Workload) -> str:
     parts = [workload.version if workload.package else workload.location]
-    if workload.cuda.value:
+    if workload.name in PACKAGED and workload.cuda.value:
         parts.append(f"built for CUDA {workload.cuda.value}")
-    elif workload.package:
-        parts.append("a CPU build" if workload.cuda.is_absent else f"not judged: {workload.cuda.origin}")
+    elif workload.cuda.value:  # read from the names of its libraries, which may tell only the major
+        parts.append(f"built for CUDA {workload.cuda.value.removesuffix('.0')}")
+    elif workload.name in PACKAGED:
+        parts.append("a CPU build" if workload.cuda.is_absent else f"no CUDA release known: {workload.cuda.origin}")
     cudnn = loaded_library(context, workload, "libcudnn")
     if cudnn:
         owner = context.owner(cudnn.path)

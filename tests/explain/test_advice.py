@@ -2,12 +2,13 @@
 
 import pytest
 
-from cudafix.explain import diagnose_paste, merge_with_machine
+from cudafix.explain import diagnose_paste
 from cudafix.explain.advice import advise
+from cudafix.explain.diagnosis import merged
 from cudafix.explain.logparse import read_paste_bytes
 from cudafix.explain.view import without_a_fault
 from cudafix.model.errors import UsageError
-from cudafix.model.findings import Diagnosis, Finding
+from cudafix.model.findings import Finding
 from tests.support.pastes import MATRIX, NO_CUDNN, NO_DEVICE, NO_SMI, SMI, commands, first, raised, read
 
 CPU_TORCH = "Torch not compiled with CUDA enabled\n"
@@ -23,7 +24,7 @@ MODULE = "NVRM version: NVIDIA UNIX x86_64 Kernel Module  535.104.05\n"
         ("Cannot re-initialize CUDA in forked subprocess", "message.program-error", "spawn"),
         (f'File "/Users/a/b.py"\n{CPU_TORCH}', "framework.cpu-only", "mps"),
         (f"Windows 10, tensorflow 2.16.1\n{NO_GPUS}", "framework.platform-unsupported", "WSL 2"),
-        ("Error while attaching to shared memory segment /dev/shm/nccl-a", "message.unrelated", "--shm-size"),
+        ("Error while attaching to shared memory segment /dev/shm/nccl-a", "container.shm-too-small", "--shm-size"),
         ("libtorch_cpu.so: undefined symbol: iJIT_NotifyEvent", "message.unrelated", "mkl<2024.1"),
         ("operator torchvision::nms does not exist", "framework.package-conflict", "uninstall torch torchvision"),
         ("a CUDA-enabled jaxlib is not installed", "framework.cpu-only", "jax[cuda12]"),
@@ -68,7 +69,10 @@ def test_the_fix_names_what_the_text_names(text, fault, words):
         (f"{MODULE}ii  libnvidia-compute-535:amd64  535.183.01-0ubuntu1  amd64", ["driver.version-mismatch"]),
         (f"{MODULE}ii  libnvidia-compute-535:amd64  535.104.05-0ubuntu1  amd64", []),
         ("'-lcuda', '-o', 'a.so']' returned non-zero exit status 1", ["link.missing"]),
-        ("Python.h: No such file\n'-lcuda', '-o', 'a.so']' returned non-zero exit status 1", []),
+        (
+            "Python.h: No such file\n'-lcuda', '-o', 'a.so']' returned non-zero exit status 1",
+            ["toolkit.headers-missing"],
+        ),
     ],
 )
 def test_the_rest_of_the_text_counts(text, faults):
@@ -89,7 +93,7 @@ def test_on_windows_a_text_that_shows_no_system_is_of_windows():
 
 def test_a_wrong_architecture_does_not_explain_a_missing_device():
     found = Finding(id="gpu.arch-unsupported", severity="error", subject="x", summary="s", evidence=(), advice="a")
-    findings = merge_with_machine(read(NO_DEVICE)[1], Diagnosis((found,), ())).findings
+    findings = merged(read(NO_DEVICE)[1].findings, [found])
     assert [each.id for each in findings] == ["driver.not-loaded", "gpu.arch-unsupported"]
 
 
@@ -143,7 +147,7 @@ def test_advice_success_and_harmless_messages_get_no_guess(text):
 def test_a_crash_is_not_summed_up_as_no_fault():
     texts = ("Segmentation fault", "device-side assert triggered", "TF-TRT Warning")
     assert [without_a_fault(read(text)[1]) for text in texts] == [
-        *("No known fault was recognised", "Not a fault of the CUDA stack", "No fault found")
+        *("No known fault was recognised", "Not a fault of the CUDA stack", "No fault found in the text")
     ]
 
 

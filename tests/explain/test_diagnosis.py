@@ -3,12 +3,10 @@ import textwrap
 
 import pytest
 
-from cudafix.explain import merge_with_machine
 from cudafix.explain.advice import advise
 from cudafix.explain.logparse import MOST_BYTES
 from cudafix.explain.logparse.signatures import signatures
 from cudafix.model.errors import UsageError
-from cudafix.model.findings import Diagnosis, Finding
 from tests.support.pastes import FILE, LINK, NO_CUDNN, NO_DEVICE, NO_SMI, SMI, commands, first, raised, read
 
 
@@ -90,12 +88,6 @@ def test_an_ambiguous_message_has_alternatives_and_one_command():
 
 def test_a_windows_text_gets_a_windows_command():
     assert first("Could not load dynamic library 'cudnn64_8.dll'").test.startswith("where.exe")
-
-
-def test_the_machine_settles_an_ambiguous_message():
-    found = Finding(id="library.not-on-path", severity="error", subject="x", summary="s", evidence=(), advice="a")
-    (finding,) = merge_with_machine(read(NO_CUDNN)[1], Diagnosis((found,), ())).findings
-    assert (finding.id, finding.alternatives) == ("library.not-on-path", ())
 
 
 def test_the_fix_keeps_the_framework_and_fits_the_driver():

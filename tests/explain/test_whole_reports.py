@@ -101,7 +101,7 @@ def test_versions_and_hardware_decide_the_cause(text, fault):
         ("Driver/library version mismatch\nnvidia/535.183.01: added", "driver.version-mismatch"),
         ("failed call to cuInit: CUresult(-1)\nLD_LIBRARY_PATH=/opt/cuda/stubs", "driver.stub-loaded"),
         ("cuInit(0) failed: CUDA_ERROR_UNKNOWN\na CUDA-enabled jaxlib is not installed", "driver.uvm-unavailable"),
-        ("Unable to load cuSPARSE.\na CUDA-enabled jaxlib is not installed", "library.missing"),
+        ("Unable to load cuSPARSE.\na CUDA-enabled jaxlib is not installed", "library.shadowed"),
         ("CUDA driver version is insufficient\nnot compiled with GPU offload support", "driver.too-old"),
         ("SecureBoot enabled\nNVIDIA kernel module missing. Falling back to nouveau", "driver.secure-boot"),
     ],

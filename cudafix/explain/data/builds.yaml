@@ -38,6 +38,7 @@ cpu-jax:
     - stub-loaded
     - toolkit-library-not-found
     - jax-old-library
+    - jax-lacks-cusparse
     - cudnn-mismatch
 no-offload:
   causes: [framework.cpu-only]
@@ -53,9 +54,12 @@ provider-absent:
   reading: With both listed, they overwrote each other; remove both, and install onnxruntime-gpu alone.
 torch-symbol:
   causes: [framework.package-conflict]
-  summary: An extension was built for another PyTorch
+  summary: ["{package} was built for another PyTorch", An extension was built for another PyTorch]
   says: The symbol is PyTorch's own, so neither CUDA nor the library path is at fault.
-  advice: Install the extension's wheel for this torch version, CUDA release and C++ ABI, or build it again.
+  advice:
+    - Install the wheel of {package} for this torch version, CUDA release and C++ ABI, or build it again.
+    - Install the extension's wheel for this torch version, CUDA release and C++ ABI, or build it again.
+  follows: [library.symbol-missing]
 torchvision-mismatch: &torchvision
   causes: [framework.package-conflict]
   summary: torchvision was not built for this torch
@@ -76,12 +80,14 @@ extension-load-failed:
   test: *torch
   reading: The extension's wheel must be for those two. If it is, a DLL that it needs is missing.
 no-bfloat16:
+  is_checked: false
   causes: [gpu.arch-unsupported]
   summary: The GPU has no bfloat16
   says: That came with compute capability 8.0. It is a limit of the card, so no build or driver changes it.
   advice: Run the model in float16 or float32.
   versions_help: false
 feature-needs-newer-gpu:
+  is_checked: false
   causes: [gpu.arch-unsupported]
   summary: This feature needs a newer GPU
   advice: Switch that feature off, or use a card of the capability that the message asks for. A driver will not help.
@@ -105,6 +111,7 @@ toolkit-of-other-major:
   needs: [build-failed]
   says: A build failed, and an extension must be compiled with a toolkit of PyTorch's CUDA major.
 nvcc-arch:
+  is_checked: false
   causes: [gpu.arch-unsupported, toolkit.version-mismatch]
   summary: ["This CUDA toolkit cannot compile for sm_{sm}", This CUDA toolkit cannot compile for that GPU]
   says: CUDA {targets} can.
@@ -115,6 +122,7 @@ nvcc-arch:
   reading: If a suitable nvcc is listed after the first, the build picks the wrong toolkit.
   versions_help: false
 nvcc-arch-dropped:
+  is_checked: false
   causes: [gpu.arch-unsupported, toolkit.version-mismatch]
   summary: The build asks for sm_{sm}, which this CUDA toolkit has dropped
   advice: >-
@@ -145,6 +153,7 @@ cudnn-mismatch:
   follows: [library.shadowed]
 cuda-symbol: &symbol
   causes: [library.shadowed, framework.package-conflict]
+  follows: [library.symbol-missing]
   says: One CUDA library was loaded beside an older copy of another.
   test: env -u LD_LIBRARY_PATH python -c "import torch"
   reading: If that works, the path shadowed it. If not, the nvidia-* wheels are not the set that the framework pins.
@@ -238,6 +247,7 @@ nvcc-missing:
   says: ["There is a toolkit, CUDA {toolkit}, but not where this build looks.", ""]
   follows: [toolkit.compiler-unsupported]
 linker-cannot-find:
+  is_checked: false
   causes: [library.not-on-path, link.missing, library.missing]
   summary: The linker is not told where the CUDA library is
   advice: Pass its folder with -L, or add that to LIBRARY_PATH. The linker does not read LD_LIBRARY_PATH.
@@ -245,6 +255,7 @@ linker-cannot-find:
   test: find /usr /opt $CONDA_PREFIX -name 'libcu*.so*' 2>/dev/null
   reading: If only names with a version are listed, the symlink is missing; if none, the library is.
 out-of-memory: &memory
+  is_checked: false
   causes: [gpu.out-of-memory]
 allocator-exhausted: *memory
 # A program goes on after these, so whatever stopped it comes first.

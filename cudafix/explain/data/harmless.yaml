@@ -12,7 +12,7 @@ forked:
 tensor-misplaced:
   id: message.program-error
   says: One tensor is on the GPU and another is not. Move the model and its inputs to one device, with .to(device).
-shared-memory:
+workers-lack-shared-memory:
   id: message.unrelated
   summary: The processes ran out of shared memory, which is not the GPU's
   says: A container has 64 MB of it by default. Start it with --shm-size=8g or --ipc=host; `df -h /dev/shm` shows it.

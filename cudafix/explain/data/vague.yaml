@@ -86,6 +86,29 @@ not-found: &not-found
   reading:
     - If that lists {dll}, it is only off PATH. If not, it is missing, unless you unpacked it elsewhere.
     - If that lists it, it is only off the library search path. If not, it is missing.
+system-library:
+  causes: [library.missing, library.not-on-path]
+  summary: ["{package} needs {library}, which is not installed", "{library} is not installed"]
+  says: It is a library of the system, and no part of CUDA or of the driver.
+  advice: Install the system package that has it. `cudafix repair --dry-run` on that machine names the package.
+  test: find /usr /opt ~ -name '{library}*' 2>/dev/null
+  reading: If that lists it, it is only off the library search path. If not, it is missing.
+  versions_help: false
+torch-not-loaded:
+  causes: [library.not-on-path, library.missing]
+  summary: "{library} was needed before PyTorch had loaded it"
+  advice: Import torch before the extension. If `import torch` itself fails, install torch again.
+  test: python -c "import torch"
+  reading: If that works, only the order of the imports is wrong.
+  is_checked: false
+  versions_help: false
+ggml-library-not-found:
+  causes: [library.not-on-path, library.missing]
+  summary: The program does not find its own {library}
+  advice: Keep the program beside the libraries that it was built with, or add their folder to LD_LIBRARY_PATH.
+  test: find /usr /opt ~ -name '{library}*' 2>/dev/null
+  reading: If that lists it, it is only off the library search path. If not, install the program again.
+  versions_help: false
 dll-dependency-missing:
   <<: *not-found
   follows: *library-faults
@@ -160,6 +183,7 @@ tensorflow-compiles-ptx:
   severity: warning
   says: The driver compiles its PTX at each start, which is slow and may fail.
 invalid-ordinal:
+  is_checked: false
   causes: [gpu.hidden]
   summary: The program asked for a GPU that it cannot see
   advice: Count from 0 among the GPUs that CUDA_VISIBLE_DEVICES leaves, and start no more processes than there are GPUs.
@@ -170,6 +194,7 @@ device-busy:
   test: nvidia-smi
   reading: '"E. Process" is exclusive mode. Otherwise, see whether the memory is full.'
 cudnn-handle-failed:
+  is_checked: false
   causes: [gpu.out-of-memory, cudnn.version-mismatch]
   summary: The GPU had too little free memory to start cuDNN or cuBLAS
   advice:
@@ -208,6 +233,51 @@ provider-failed:
   follows: *any-fault
   test: *check
   reading: *check-reading
+torchcodec-failed:
+  causes: [library.missing, framework.package-conflict]
+  summary: torchcodec does not load, most often for want of FFmpeg's shared libraries
+  advice: Install FFmpeg with its shared libraries, and the torchcodec that goes with this torch.
+  follows: *any-fault
+  test: *check
+  reading: *check-reading
+  versions_help: false
+extension-library-failed:
+  causes: [framework.package-conflict, library.missing]
+  summary: ["{package}'s library does not load", An extension's library does not load]
+  says: The loader's own reason is not in the text. Most often, the extension was built for another PyTorch or CUDA.
+  advice: Install the extension's wheel for this torch version and CUDA release.
+  unless: [not-found, undefined-symbol, symbol-version]
+  follows: *any-fault
+  test: *check
+  reading: *check-reading
+ggml-backend-failed:
+  causes: [library.missing, library.not-on-path, driver.missing]
+  summary: The program's CUDA back end does not load
+  says: It then runs on the CPU.
+  advice: Install the program again, whole, so that the back end has the CUDA libraries that it was built for.
+  unless: [ggml-cuda-backend]
+  follows: *any-fault
+  test: &check-program cudafix check --app PROGRAM
+  reading: &check-program-reading On that machine. It finds the back ends, and what each would load.
+  versions_help: false
+ggml-cpu-backend:
+  causes: [library.missing, library.not-on-path]
+  summary: Ollama found the GPU, and loaded no CUDA back end
+  advice: Install Ollama again, whole, at one version. Some distributions package the back end apart, as ollama-cuda.
+  needs: [ollama-sees-gpu]
+  unless: [ggml-cuda-backend]
+  follows: *any-fault
+  test: *check-program
+  reading: *check-program-reading
+  versions_help: false
+ggml-no-gpu:
+  causes: [framework.cpu-only, library.missing, driver.missing]
+  summary: llama.cpp has no GPU back end that works
+  advice: Use a CUDA build of it, or build it with -DGGML_CUDA=ON.
+  follows: *any-fault
+  test: *check-program
+  reading: *check-program-reading
+  versions_help: false
 dll-load-failed:
   causes: [library.missing, library.not-on-path]
   needs: [in-tensorflow, in-cupy, in-onnxruntime]
@@ -231,6 +301,7 @@ tensorflow-no-cuda:
   test: nvidia-smi
   reading: If it prints its table, the libraries are what is missing.
 extension-without-gpu:
+  is_checked: false
   causes: [framework.cpu-only, toolkit.missing, library.missing]
   summary: A package was installed or built without its CUDA part
   advice: Install its CUDA wheel, or build it again where PyTorch sees the GPU and CUDA_HOME is set.
@@ -302,7 +373,7 @@ cl-not-found:
 nvcc-broken:
   causes: [toolkit.compiler-unsupported, toolkit.missing, toolkit.version-mismatch]
   summary: CMake could not compile anything with nvcc, most often for a host compiler that it does not accept
-  follows: [gpu.arch-unsupported, library.*, link.*]
+  follows: [gpu.arch-unsupported, library.*, link.*, toolkit.*]
   test: nvcc -x cu -c /dev/null -o /dev/null
   reading: It prints the reason. Give that to `cudafix explain`.
 libcuda-link-failed:
@@ -313,13 +384,24 @@ libcuda-link-failed:
   follows: *any-fault
   test: ldconfig -p | grep libcuda.so
   reading: With only libcuda.so.1, the symlink is missing.
-  unless: [python-header-missing]
+  unless: [python-header-missing, c-headers-missing]
 cupy-failed:
   causes: [library.missing, library.not-on-path, framework.package-conflict]
   says: CuPy's wheel must be the one for the CUDA major that is installed.
   follows: *any-fault
   test: *check
   reading: *check-reading
+# PyTorch goes on after this one, so it comes late, and explains nothing above.
+numpy-2:
+  causes: [framework.package-conflict]
+  summary: ["{package} was built for NumPy 1, and NumPy 2 is installed", "A package was built for NumPy 1, and NumPy 2 is installed"]
+  advice:
+    - Run `pip install "numpy<2"`, or move to a release of {package} that is built for NumPy 2. CUDA is not at fault.
+    - Run `pip install "numpy<2"`, or move to a release that is built for NumPy 2. CUDA is not at fault.
+numpy-unusable:
+  causes: [framework.package-conflict]
+  summary: ["{package} cannot use the installed NumPy", A package cannot use the installed NumPy]
+  advice: Install the NumPy that it was built for. For a release from before mid-2024, that is "numpy<2".
 ldconfig-cannot-stat:
   causes: [link.dangling]
   severity: warning

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from cudafix.explain.logparse.scanning import Hit
+from cudafix.explain.packages import EXTENSIONS
 from cudafix.frameworks import framework_named
 from cudafix.frameworks.listings import SITE
 from cudafix.frameworks.names import PACKAGED
@@ -19,7 +20,8 @@ from cudafix.model.versions import cuda_of_conda_build
 _MOST_ROWS = 400  # of each kind
 _MOST_LISTINGS = 16  # of a plain `ls`, in each piece of text
 _CUDA_PACKAGES = r"nvidia[-_][a-z_-]{3,24}[-_]cu\d\d|cudatoolkit|cudnn"
-_NAME = "|".join([*(framework_named(name).listed_names for name in PACKAGED), _CUDA_PACKAGES])
+_OTHER_PACKAGES = [name.replace("-", "[-_]") for name in sorted({*EXTENSIONS, "numpy", "numba", "triton"})]
+_NAME = "|".join([*(framework_named(name).listed_names for name in PACKAGED), _CUDA_PACKAGES, *_OTHER_PACKAGES])
 _ONLY_IN_CONDA = ("cudatoolkit", "cudnn", "pytorch-cuda", "cpuonly")
 _RELEASE = r"\d{1,4}\.\d[\w.+]{0,40}"
 # torch 2.1.0+cu121 / [pip3] torch==2.1.0 / [conda] pytorch 2.1.0 py3.10_cpu_0 pytorch
@@ -59,6 +61,7 @@ _ROWS = {
     "dkms-built": ("/nvidia.ko", re.compile(r"/lib/modules/(?P<kernel>\d[\w.+-]{3,60})/\S{1,100}/nvidia\.ko")),
     "memory-row": ("MiB / ", re.compile(r"\| (?P<used>\d{1,6})MiB / (?P<total>\d{1,6})MiB \|")),
     "on-windows": (":\\", re.compile(r"\n(?:PS )?[C-Z]:\\[^\n>]{0,200}>")),
+    "windows-path": (":\\", re.compile(r"(?<![A-Za-z])[C-Zc-z]:\\{1,2}[\w .-]{1,60}\\")),
     "nouveau-loaded": ("\nnouveau ", re.compile(r"\nnouveau \d{5,9} [1-9]\d{0,3}")),
     "device-closed": ("\ncrw", re.compile(r"\ncrw-[rw-]{3}---[.+]? [^\n]{1,80}/dev/nvidia(?:ctl|\d)")),
     "gpu-row": (

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from cudafix.explain.logparse.anchors import SHORTEST, Anchors
 from cudafix.explain.logparse.signatures import Signature, letters, signatures
+from cudafix.explain.logparse.tracebacks import package_at
 
 _BLOCK = 512  # characters that are reduced to letters together, so that a place in the letters leads back to them
 _REACH = 640  # how far outside its anchor's block a message may begin or end
@@ -51,6 +52,7 @@ class Hit(NamedTuple):
     kind: str
     text: str
     values: dict[str, str]
+    package: str = ""  # the installed package that it comes from
 
 
 @cache
@@ -130,7 +132,8 @@ class Scanner:
             key = signature, tuple(values.values())
             if key not in self._hits and self._kept[signature] < _MOST_HITS and not _is_source(text, found.start()):
                 self._kept[signature] += 1
-                self._hits[key] = self._offset + found.start(), Hit(signature.kind, _quote(found), values)
+                package = "" if signature.is_context else package_at(text, found.start(), found.end())
+                self._hits[key] = self._offset + found.start(), Hit(signature.kind, _quote(found), values, package)
 
 
 def _quote(found: re.Match[str]) -> str:

@@ -40,7 +40,7 @@ def _system(stated: Stated, matrix: Matrix) -> System:
     system = System(processor="aarch64" if stated.has("on-arm", "on-jetson") else "x86_64")
     if _is_windows(stated):
         system.distribution = "windows"
-    elif stated.has("on-macos") and not stated.has("on-linux"):
+    elif _is_macos(stated):
         system.distribution = "macos"
     else:
         system.distribution, system.release = _linux_distribution(stated, matrix)
@@ -68,9 +68,24 @@ def _is_windows(stated: Stated) -> bool:
         return True
     if _WINDOWS_DRIVER_MODELS.intersection(stated.all("mode")):
         return True
+    # A Windows path may be only a folder that was mounted into the Linux which ran the program.
+    if stated.has("in-container", "on-macos", "python-on-posix"):
+        return False
+    if stated.has("windows-path"):
+        return True
     # Prose that mentions Windows counts only if nothing points elsewhere.
-    points_elsewhere = stated.has("says-wsl", "says-container", "in-container", "on-macos", "python-on-posix")
-    return stated.has("says-windows") and not (points_elsewhere or libraries or stated.all("path"))
+    points_elsewhere = stated.has("says-wsl", "says-container") or libraries or stated.all("path")
+    return stated.has("says-windows") and not points_elsewhere
+
+
+def _is_macos(stated: Stated) -> bool:
+    if stated.has("on-linux"):
+        return False
+    if stated.has("on-macos"):
+        return True
+    # Some Linux sites keep their homes in /Users too.
+    shows_nvidia = stated.all("driver") or stated.all("gpu") or stated.all("library") or stated.has("torch-cuda")
+    return stated.has("macos-path") and not shows_nvidia
 
 
 def _platform(stated: Stated) -> Platform:

@@ -39,13 +39,15 @@ class Stated:
 def typed_matches(hits: Sequence[Hit]) -> list[Match]:
     """Convert normalised hits. Those of one kind with the same words become one match, with all their values."""
     merged: dict[tuple[str, str], dict[str, str]] = {}
+    packages: dict[tuple[str, str], str] = {}
     for hit in hits:
         merged.setdefault((hit.kind, hit.text), {}).update(hit.values)
+        packages.setdefault((hit.kind, hit.text), hit.package)
     matches = []
     for (kind, text), values in merged.items():
         for name in values.keys() & _NUMBERS:
             values[name] = str(int(values[name]))  # msgspec takes no leading zero
-        matches.append(Match(kind, text, msgspec.convert(values, Values, strict=False)))
+        matches.append(Match(kind, text, msgspec.convert(values, Values, strict=False), package=packages[kind, text]))
     return matches
 
 
