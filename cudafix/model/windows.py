@@ -74,6 +74,21 @@ class Loading(Struct, kw_only=True):
     is_packaged: bool = False  # a Microsoft Store app, for which Windows never searches PATH
 
 
+class MissingImports(Struct, frozen=True):
+    """What one module of a package imports from a DLL that does not export it."""
+
+    package: str
+    binary: str
+    dll: str
+    function: str  # the first of them
+    count: int
+
+
+def is_torch_dll(name: str) -> bool:
+    """Tell whether a DLL is PyTorch's own, rather than one of NVIDIA's or Intel's that it brings."""
+    return name.lower().startswith(("c10.", "c10_", "torch.", "torch_"))
+
+
 class Windows(Struct, kw_only=True):
     folder: str = "C:\\Windows"
     protected: tuple[str, ...] = ()  # the folders that only an administrator may change
@@ -88,6 +103,7 @@ class Windows(Struct, kw_only=True):
     stores: tuple[str, ...] = ()  # folders that hold NVIDIA's DLLs, whether or not anything searches them
     cudnns: dict[str, str] = {}  # the version in each of those that has cuDNN; empty if nothing tells
     zlibs: tuple[str, ...] = ()  # the copies of zlib that NVIDIA's profilers bring
+    missing_imports: list[MissingImports] = []  # of PyTorch's extensions
 
     def stored(self, scope: Scope) -> dict[str, RegistryText]:
         return self.machine_variables if scope == "machine" else self.user_variables

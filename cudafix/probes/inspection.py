@@ -52,6 +52,10 @@ def inspect(host: Host, request: Request, matrix: Matrix, stated_gpus: Sequence[
             environment = ProbeContext(host, matrix, snapshot.python.value, snapshot.packages)
             probe_workloads(environment, snapshot)
             snapshot.numpy_builds = probe_numpy_builds(environment, snapshot)
+            if snapshot.windows:
+                from cudafix.probes.windows.imports import probe_missing_imports
+
+                probe_missing_imports(environment, snapshot)
             probe_kernels(host, snapshot)
     with _tolerating_dead_mounts(host, snapshot, "toolkit.*", "caffe.*"):
         probes.compilers()

@@ -168,6 +168,7 @@ RULES = (
     _linux(symbol_versions.version_findings, "library.version-too-old"),
     _linux(symbols.symbol_findings, "library.symbol-missing", "framework.package-conflict", "library.shadowed"),
     _everywhere(conflicts.shared_file_findings, "framework.package-conflict"),
+    _windows("libraries.dll_imports:import_findings", "framework.package-conflict", "library.symbol-missing"),
     _everywhere(torch_addons.companion_findings, "framework.package-conflict", needs_files=False),
     _everywhere(torch_addons.pin_findings, "framework.package-conflict", needs_files=False),
     _everywhere(numpy_builds.numpy_findings, "framework.package-conflict"),

@@ -7,24 +7,32 @@ _SECTION_AT, _HEADERS = 0x1000, 0x200
 _FUNCTION = 32  # bytes for each
 
 
-def pe(imports=(), *, delayed=(), processor="x64", program=False, note=b"", exports=None):
+def pe(imports=(), *, delayed=(), processor="x64", program=False, note=b"", exports=None, functions=None):
     """Each import is of function number 1. Wine lets that be missing until it is called.
 
-    `exports` gives each function's machine code.
+    `exports` gives each function's machine code. `functions` gives the names to import from a DLL instead, on x64.
     """
     is_64 = processor == "x64"
     imports_size, delayed_size = 20 * (len(imports) + 1), 32 * (len(delayed) + 1)
     tail_at = _SECTION_AT + imports_size + delayed_size
     tail_at += -tail_at % 8
-    functions = struct.pack("<QQ", 1 << 63 | 1, 0) if is_64 else struct.pack("<4I", 1 << 31 | 1, 0, 0, 0)
-    tail = bytearray(2 * functions)  # all imports share the list, and the table that the loader fills
+    by_number = struct.pack("<QQ", 1 << 63 | 1, 0) if is_64 else struct.pack("<4I", 1 << 31 | 1, 0, 0, 0)
+    tail = bytearray(2 * by_number)  # all imports share the list, and the table that the loader fills
 
     def address_of(name):
         at = tail_at + len(tail)
         tail.extend(name.encode() + b"\0")
         return at
 
-    body = b"".join(struct.pack("<5I", tail_at, 0, 0, address_of(name), tail_at + 16) for name in imports) + bytes(20)
+    def descriptor(dll):
+        if dll not in (functions or ()):
+            return struct.pack("<5I", tail_at, 0, 0, address_of(dll), tail_at + 16)
+        table = b"".join(struct.pack("<Q", address_of(f"\0\0{name}")) for name in functions[dll]) + bytes(8)
+        at = tail_at + len(tail)
+        tail.extend(2 * table)
+        return struct.pack("<5I", at, 0, 0, address_of(dll), at + len(table))
+
+    body = b"".join(map(descriptor, imports)) + bytes(20)
     body += b"".join(struct.pack("<8I", 1, address_of(n), tail_at, tail_at, tail_at, 0, 0, 0) for n in delayed)
     exported = _export_table(exports, tail_at + len(tail)) if exports else b""
     exports_at = tail_at + len(tail)
