@@ -63,7 +63,7 @@ def test_a_whole_install_has_kernels_for_todays_gpus(name, gpu):
         ("vllm", "T4", "580.95.05", []),
         ("vllm", "H100", "580.95.05", []),
         ("vllm", "RTX 5090", "580.95.05", [("driver.too-old", "vllm")]),
-        ("vllm", "V100", "580.95.05", [(ARCH, "PyTorch"), (ARCH, "vllm")]),
+        ("vllm", "V100", "580.95.05", [(ARCH, "PyTorch"), (ARCH, "torchcodec"), (ARCH, "vllm")]),
         ("sglang", "T4", "580.95.05", [(ARCH, "sglang-kernel")]),
     ],
 )

@@ -206,6 +206,13 @@ def _is_miscompiled(context: CheckContext, cuda: str, sm: int) -> bool:
     return is_old_cuda and context.matrix.gpu_has_feature("miscompiles-old-ptx", sm)
 
 
+def _is_ptx_too_new(context: CheckContext, workload: Workload) -> bool:
+    """Tell whether the build's CUDA, which wrote its PTX, is newer than the driver's."""
+    driver = driver_version(context).value
+    newest_cuda = driver_cuda(context, driver) if driver else None
+    return bool(newest_cuda) and numbers(newest_cuda or "") < numbers(workload.cuda.value or "")[:2]
+
+
 def _finding(context: CheckContext, workload: Workload, found: Misfit, has: str) -> Finding:
     """Word the finding. `has` is a sentence on what the build supports."""
     effect, fails = _effect(context, workload, found)
@@ -229,10 +236,9 @@ def _effect(context: CheckContext, workload: Workload, found: Misfit) -> tuple[s
     """Return a sentence on what happens on those GPUs, and whether that is a failure."""
     cuda, gpus = workload.cuda.value or "", gpus_with(context, found.sms)
     driver = driver_version(context).value
-    newest_cuda = driver_cuda(context, driver) if driver else None
     if not found.only_ptx:
         return f'None of that runs on {gpus}. The GPU is still listed, and then fails with "no kernel image".', True
-    if newest_cuda and numbers(newest_cuda) < numbers(cuda)[:2]:
+    if _is_ptx_too_new(context, workload):
         return f"{capitalised(gpus)} could run only its PTX, which driver {driver} is too old to compile.", True
     if _is_miscompiled(context, cuda, max(found.sms)):
         return f"On {gpus} the driver must compile all of CUDA {cuda} first, and the results are often wrong.", True
@@ -244,4 +250,7 @@ def _advice(context: CheckContext, workload: Workload, found: Misfit) -> str:
         return f"Build it again with a CUDA release that targets {listing(f'sm_{sm}' for sm in found.sms)}."
     if not context.matrix.gpu_has_feature("framework-builds", max(capabilities(context))):
         return f"No build of {workload.title} supports so old a card. Use it on the CPU, or with a newer GPU."
-    return f"Install a build of {workload.title} that supports every GPU here. Another driver will not help."
+    advice = f"Install a build of {workload.title} that supports every GPU here."
+    if found.only_ptx and _is_ptx_too_new(context, workload):
+        return f"{advice} A driver for CUDA {workload.cuda.value} would run this one, after a slow first start."
+    return f"{advice} Another driver will not help."

@@ -18,14 +18,15 @@ from cudafix.model.versions import numbers
 from cudafix.model.wording import listing
 from cudafix.rules.context import CheckContext
 from cudafix.rules.driver.age import driver_cuda, drivers_of_workloads
+from cudafix.rules.driver.installed import driver_version
 from cudafix.rules.packages import architectures, misfits
 from cudafix.rules.packages.replacements import to_be_replaced
 from cudafix.rules.packages.subjects import capabilities, gpus_with, title_of
 
-# Accelerators that their callers choose only on the GPUs that they are for.
+# Packages whose kernels run only when asked for, or when a caller finds a GPU that they are for.
 _OPTIONAL = re.compile(
     r"(sgl-)?(deep-?ep|deep-?gemm|flash-?mla)|flash-attn-3|pplx-kernels|flashinfer-jit-cache.*"
-    r"|(nccl|nixl|nvshmem|mooncake).*"
+    r"|(nccl|nixl|nvshmem|mooncake).*|torchao|xgboost.*|lightgbm|catboost"
 )
 _BEFORE_HOPPER = (75, 80, 86, 89)
 _VLLM_ATTENTION, _VLLM_HOPPER_ATTENTION = "_vllm_fa2_C.", "_vllm_fa3_C."
@@ -43,7 +44,8 @@ def kernel_findings(context: CheckContext) -> Iterator[Finding | Skip]:
     if not any(workload.kernels for workload in context.snapshot.workloads):
         return
     yield from architectures.unknown_gpu_skips(context)
-    for workload, driver in drivers_of_workloads(context):
+    drivers = {workload.name: driver for workload, driver in drivers_of_workloads(context)}
+    for workload in context.snapshot.workloads:
         package = context.snapshot.wheel(workload.package) if workload.kernels else None
         if not package or _goes_with_its_framework(context, package):
             continue
@@ -51,6 +53,7 @@ def kernel_findings(context: CheckContext) -> Iterator[Finding | Skip]:
         if lacking:
             yield from _no_kernels(context, workload, package, lacking)
         served = [sm for sm in capabilities(context) if sm not in lacking]
+        driver = drivers.get(workload.name, driver_version(context))
         if driver.value:
             yield from _judge_ptx(context, workload, package, served, driver.value)
         elif driver.is_unknown and _needs_ptx(workload, served):
@@ -76,7 +79,7 @@ def _no_kernels(context: CheckContext, workload: Workload, package: Package, sms
         severity, f"Install a build of {package.name} that supports every GPU here. Another driver will not help."
     )
     if is_optional:
-        severity, advice = "info", "Nothing, unless you ask for it by name: programs choose it only where it runs."
+        severity, advice = "info", "Nothing, unless you ask for those kernels: they are not used by default."
     yield new_finding(
         architectures.ID,
         severity=severity,
@@ -136,6 +139,8 @@ def _too_new(binary: KernelBinary, sm: int, limit: str) -> list[KernelGroup]:
 
 def _harm(workload: Workload, binary: KernelBinary, sm: int, limit: str) -> Severity:
     """Return an error if the package's first work fails, a warning if one library is lost, and otherwise info."""
+    if _OPTIONAL.fullmatch(workload.package):
+        return "info"
     if binary_runs_on(binary, sm, limit) or not binary_runs_on(binary, sm):
         return "info"
     if not runs_on(workload.kernels, sm, limit, workload.package):

@@ -25,6 +25,14 @@ def test_a_gpu_that_may_be_hidden_raises_no_alarm(machine):
 def test_ptx_alone_is_a_warning_unless_the_driver_cannot_compile_it(machine, driver, severity):
     equip(machine, H100, driver=driver).torch(architectures="sm_80 compute_80")
     assert machine.faults() == [(ARCH, severity)]
+    assert ("A driver for CUDA 12.6 would run" in machine.said()) == (severity == "error")
+
+
+@pytest.mark.parametrize(("gpu", "faults"), [("sm_120", []), ("sm_121", [(ARCH, "error")])])
+def test_onnx_runtimes_code_for_one_chip_serves_no_other(machine, gpu, faults):
+    equip(machine, RTX_5090, driver="580.95.05").nvidia_wheels("12.9.79", "9.10.2.21")
+    onnxruntime(machine, targets="sm_80 sm_90a sm_120a")
+    assert [fault for fault in machine.faults("--gpu", gpu) if fault[0] == ARCH] == faults
 
 
 def test_code_for_a_lower_minor_runs(machine):

@@ -76,9 +76,10 @@ def test_a_library_for_hopper_is_no_fault_where_it_came_as_a_dependency(machine)
     assert machine.faults() == []
 
 
-def test_an_accelerator_that_callers_choose_is_only_mentioned(machine):
+@pytest.mark.parametrize("name", ["deep-ep", "torchao"])
+def test_an_accelerator_that_callers_choose_is_only_mentioned(machine, name):
     with_torch(machine, A100)
-    install(machine, "deep-ep", kernel_bundle("sm_90"))
+    install(machine, name, kernel_bundle("sm_90"))
     assert machine.faults(info=True) == [(ARCH, "info")]
 
 
