@@ -30,6 +30,7 @@ from cudafix.rules.libraries import (
     cudnn,
     links,
     missing,
+    own_binaries,
     preloading,
     running,
     shadowing,
@@ -206,6 +207,7 @@ RULES = (
     ),
     _windows("caffe.windows:stale_build_findings", "caffe.not-rebuilt"),
     _linux(missing.missing_findings, "library.not-on-path", "library.missing", "library.unreadable"),
+    _linux(own_binaries.optional_binary_skips, "library.missing"),
     _windows(
         "libraries.dlls:library_findings",
         "library.corrupt",

@@ -7,13 +7,14 @@ the rest it cannot do without, and `extension.py` says how they are opened.
 import re
 from collections.abc import Iterator
 
-from cudafix.frameworks.extensions.binaries import read_binaries
+from cudafix.frameworks.extensions.binaries import is_torch_library, read_binaries
 from cudafix.frameworks.extensions.choosing import choose
 from cudafix.frameworks.extensions.extension import Extension
 from cudafix.frameworks.extensions.setting import Setting
 from cudafix.frameworks.extensions.variants import Undecidable
 from cudafix.frameworks.names import part_of
 from cudafix.frameworks.reading import ProbeContext
+from cudafix.model.libraries import is_gpu_library
 from cudafix.model.snapshot import Package, Skip
 
 # NVIDIA's own packages, and the further wheels that frameworks come in.
@@ -44,12 +45,26 @@ def _read(context: ProbeContext, setting: Setting, package: Package) -> Extensio
     binaries = read_binaries(context, package, has_gpu=setting.has_gpu)
     if not binaries:
         return None
-    if binaries.link_to_torch():
-        if not setting.torch:
-            raise Undecidable("it links to PyTorch, and no build of that for CUDA or the CPU was found")
-        if binaries.link_to_cuda() and not setting.cuda:
-            raise Undecidable("it is built for CUDA, and PyTorch is not")
     choice = choose(context, setting, binaries)
-    if not choice.essential and not choice.others:
+    obstacle = _lack_of_torch(setting, binaries.names_needed(choice.essential))
+    if obstacle:
+        raise Undecidable(obstacle)
+    others = [path for path in choice.others if not _lack_of_torch(setting, binaries.names_needed([path]))]
+    if not choice.essential and not others:
+        if choice.needs_one:
+            raise Undecidable(_lack_of_torch(setting, binaries.names_needed(choice.others)))
         return None
-    return Extension(context, setting, binaries, choice)
+    return Extension(context, setting, binaries, choice._replace(others=others))
+
+
+def _lack_of_torch(setting: Setting, needed: list[str]) -> str:
+    """Return why the environment has no PyTorch that binaries with these needs could run on, or an empty string."""
+    of_torch = [name for name in needed if is_torch_library(name)]
+    if not of_torch:
+        return ""
+    if not setting.torch:
+        return "it links to PyTorch, and no build of that for CUDA or the CPU was found"
+    needs_cuda = any("cuda" in name for name in of_torch) or any(map(is_gpu_library, needed))
+    if needs_cuda and not setting.cuda:
+        return "it is built for CUDA, and PyTorch is not"
+    return ""

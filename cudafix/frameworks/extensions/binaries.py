@@ -69,13 +69,6 @@ class Binaries:
         unlinked = [path for path in self.needed if path not in linked and not is_bundled_cuda(path)]
         return [path for path in unlinked if self.gpu_code.intersection(self.with_dependencies([path]))]
 
-    def link_to_torch(self) -> bool:
-        return any(map(is_torch_library, self.names_needed(self.gpu_code)))
-
-    def link_to_cuda(self) -> bool:
-        names = self.names_needed(self.gpu_code)
-        return any(is_gpu_library(name) or (is_torch_library(name) and "cuda" in name) for name in names)
-
 
 def is_bundled_cuda(path: str) -> bool:
     """Tell whether a file is a wheel's private copy of one of NVIDIA's libraries."""

@@ -81,18 +81,35 @@ def _by_evidence(context: ProbeContext, setting: Setting, binaries: Binaries) ->
         return Choice([], [])
     imported = imported_binaries(context, binaries, paths)
     essential = [path for path in paths if path in imported.always]
-    likely = [path for path in paths if path not in imported.maybe and not _is_plugin(binaries, path)]
+    likely = [path for path in paths if path not in imported.maybe and not _seems_optional(binaries, path)]
     if not essential:
         essential = [path for path in likely if _MAIN_MODULE.match(file_name(path))]
-    if not essential and len(paths) == 1:
+    if not essential and len(paths) == 1 and not _is_side_library(binaries, paths[0]):
         essential = likely
     others = [path for path in paths if path not in essential]
     return Choice(essential, others, needs_one=not essential and likely == paths)
 
 
-def _is_plugin(binaries: Binaries, path: str) -> bool:
+def is_plugin(path_in_wheel: str) -> bool:
     """Tell whether its place below the package's own folder, or its name, marks a binary as an optional part."""
-    return _PLUGIN.search(binaries.relative(path).split("/", 1)[-1]) is not None
+    return _PLUGIN.search(path_in_wheel.split("/", 1)[-1]) is not None
+
+
+def _seems_optional(binaries: Binaries, path: str) -> bool:
+    """Tell whether a binary is a plugin, or a library for TensorRT."""
+    if is_plugin(binaries.relative(path)):
+        return True
+    return _is_library(path) and any(name.startswith("libnvinfer") for name in binaries.names_needed([path]))
+
+
+def _is_side_library(binaries: Binaries, path: str) -> bool:
+    """Tell whether a library sits beside a Python module without GPU code, which may never open it."""
+    return _is_library(path) and not all(map(_is_library, binaries.needed))
+
+
+def _is_library(path: str) -> bool:
+    name = file_name(path)
+    return name.startswith("lib") or name.endswith(".dll")
 
 
 def _best_alternative(context: ProbeContext, setting: Setting, binaries: Binaries, paths: list[str]) -> list[str]:

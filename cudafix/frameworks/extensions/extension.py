@@ -1,9 +1,11 @@
 """Describe a GPU package as a workload, with what it loads on either platform."""
 
 import ntpath
+import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
@@ -12,8 +14,9 @@ from cudafix.frameworks.extensions.binaries import Binaries, file_name, is_bundl
 from cudafix.frameworks.extensions.choosing import Choice
 from cudafix.frameworks.extensions.setting import Setting
 from cudafix.frameworks.reading import ProbeContext, cuda_of_sonames
+from cudafix.model.errors import Unknown
 from cudafix.model.facts import known
-from cudafix.model.libraries import is_core_library, is_driver_library, stem, without_hash
+from cudafix.model.libraries import is_core_library, is_driver_library, is_gpu_library, stem, without_hash
 from cudafix.model.snapshot import Binary, DlopenCall, Package, Workload
 from cudafix.model.versions import major
 from cudafix.model.windows import Load, Loading
@@ -96,20 +99,54 @@ class Extension:
         """Yield the call that opens a binary, and those that its GPU work leads to."""
         own = self.binaries.with_dependencies([path])
         names = self.binaries.names_needed([path])
+        preloaded = (*self._from_torch(names), *self._from_other_wheels(names))
         # A package has to open its own libraries first, if no RPATH leads to them.
-        unbundled = [other for other in own[:-1] if other in self.binaries.gpu_code or not _is_renamed(other)]
-        yield DlopenCall(path, required=required, preload_paths=(*self._from_other_wheels(names), *unbundled))
+        searched = {folder for binary in own for folder in self._search_folders(binary)}
+        for binary in own:
+            if binary == path or posixpath.dirname(binary) not in searched:
+                yield DlopenCall(binary, required=required, preload_paths=preloaded)
 
         is_needed = required or self.choice.needs_one
         for binary in own:
             cublas = self.binaries.opened_cublas.get(binary)
             sonames = [cublas] if cublas else []
-            if is_needed and not required:  # whichever of its binaries is used, CUDA's libraries must be there
-                sonames += filter(is_core_library, self.binaries.needed[binary])
+            if is_needed and not required:
+                sonames += filter(self._is_unavoidable, self.binaries.needed[binary])
             for soname in sonames:
                 copies = [each for each in self.package.files if file_name(each) == soname and is_bundled_cuda(each)]
-                preloaded = (*copies, *self._from_other_wheels([soname]))
-                yield DlopenCall(soname, opener=binary, required=is_needed, preload_paths=preloaded[:1])
+                copies += self._from_other_wheels([soname])
+                yield DlopenCall(soname, opener=binary, required=is_needed, preload_paths=tuple(copies[:1]))
+
+    def _search_folders(self, path: str) -> list[str]:
+        """Return the folders in a binary's RPATH or RUNPATH."""
+        try:
+            elf = self.context.reader.files.elf(path)
+        except Unknown:
+            return []
+        search_path = (elf.runpath or elf.rpath or "") if elf else ""
+        origin = posixpath.dirname(path)
+        folders = search_path.replace("${ORIGIN}", origin).replace("$ORIGIN", origin).split(":")
+        return [posixpath.normpath(folder) for folder in folders]
+
+    def _is_unavoidable(self, soname: str) -> bool:
+        """Tell whether a library must be there whichever binary is used: it is CUDA's own, or all link to it."""
+        return is_core_library(soname) or soname in self._needed_by_all
+
+    @cached_property
+    def _needed_by_all(self) -> set[str]:
+        """The system's libraries that each of several binaries links to."""
+        if len(self.choice.others) < 2:
+            return set()
+        common = set.intersection(*(set(self.binaries.names_needed([path])) for path in self.choice.others))
+        own = set(map(file_name, self.package.files))
+        return {name for name in common - own if not is_torch_library(name) and not is_gpu_library(name)}
+
+    def _from_torch(self, names: list[str]) -> list[str]:
+        """Return PyTorch's own libraries among the names. Its import loads them, however its build gets to them."""
+        if not self.setting.torch:
+            return []
+        paths = [f"{self.setting.torch.location}/lib/{name}" for name in names if is_torch_library(name)]
+        return list(filter(self.context.reader.exists, paths))
 
     def _from_other_wheels(self, names: list[str]) -> list[str]:
         """Return the files of other wheels that the package's Python code may load before it opens a binary."""
@@ -133,10 +170,6 @@ class Extension:
 
     def _requires_nvidia_wheels(self) -> bool:
         return any(name.startswith(("nvidia", "cuda", "lib")) for name in self._requirements())
-
-
-def _is_renamed(path: str) -> bool:
-    return without_hash(file_name(path)) != file_name(path)
 
 
 def _loaded_by_torch_on_windows(context: ProbeContext, torch: Workload) -> set[str]:

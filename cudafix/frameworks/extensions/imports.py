@@ -1,6 +1,7 @@
 """Follow a package's import statements as far as its compiled modules, without running any."""
 
 import re
+import textwrap
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from cudafix.frameworks.reading import ProbeContext
 _MOST_SOURCES = 30
 _LONGEST_SOURCE = 1 << 16  # imports come early in a file
 _STRING_OR_COMMENT = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*', re.S)
+_BLOCK = r"((?:[ \t].*\n|\n)*)"
+_TRY = re.compile(rf"^try:[ \t]*\n{_BLOCK}except\b.*\n{_BLOCK}", re.M)
 _IMPORT = re.compile(r"^([ \t]*)(?:from +([\w.]+) +)?import +(\([^()]*\)|[^\n;]*)", re.M)
 
 
@@ -53,7 +56,8 @@ def _imports_of(context: ProbeContext, site: str, module: str) -> Iterator[tuple
     package = module.split(".")
     if not path.endswith("/__init__.py"):
         package.pop()
-    source = _STRING_OR_COMMENT.sub("", context.reader.text(path, _LONGEST_SOURCE))
+    source = _STRING_OR_COMMENT.sub("", context.reader.text(path, _LONGEST_SOURCE)) + "\n"
+    source = _TRY.sub(_unless_it_raises, source)
     for indent, origin, listed in _IMPORT.findall(source):
         names = re.findall(r"(?:^|[(,])\s*([\w.]+)", listed)
         if origin:
@@ -61,6 +65,12 @@ def _imports_of(context: ProbeContext, site: str, module: str) -> Iterator[tuple
             names = [base, *(f"{base}.{name}" for name in names)]
         for name in names:
             yield name, not indent
+
+
+def _unless_it_raises(statement: re.Match[str]) -> str:
+    """Replace a `try` by its body if the handler only rewords the error. Return any other as it is."""
+    body, handler = map(textwrap.dedent, statement.groups())
+    return body if re.search(r"^raise\b", handler, re.M) else statement[0]
 
 
 def _absolute(origin: str, package: list[str]) -> str:

@@ -21,13 +21,15 @@ class Undecidable(Exception):
 
 def for_this_environment(context: ProbeContext, setting: Setting, binaries: Binaries, paths: list[str]) -> list[str]:
     """Keep the binaries that suit the processor, Python, PyTorch and its CUDA."""
-    python = context.python.version.replace(".", "")
-    torch = "".join(map(str, numbers(setting.torch.version)[:2])) if setting.torch else ""
+    python = _short(context.python.version)
+    torch = _short(setting.torch.version) if setting.torch else ""
+    importable = [path for path in paths if _label(_PYTHON, file_name(path)) in ("", python)]
+    if paths and not importable:
+        raise Undecidable(f"none of its GPU code is built for Python {context.python.version}")
     kept = []
-    for path in paths:
-        suits_python = _label(_PYTHON, file_name(path)) in ("", python)
+    for path in importable:
         suits_torch = _label(_TORCH, binaries.relative(path)) in ("", torch)
-        if suits_python and suits_torch and _suits_processor(context, setting, path):
+        if suits_torch and _suits_processor(context, setting, path):
             kept.append(path)
     return _for_cuda(context, setting, binaries, kept)
 
@@ -53,6 +55,11 @@ def for_these_gpus(setting: Setting, binaries: Binaries, paths: Sequence[str], *
             elif falls_back:
                 kept.append(by_sm[max(by_sm)])
     return list(dict.fromkeys(kept))
+
+
+def _short(version: str) -> str:
+    """Return a version as file names have it: 311 for 3.11.4."""
+    return "".join(map(str, numbers(version)[:2]))
 
 
 def _label(pattern: re.Pattern[str], text: str) -> str:

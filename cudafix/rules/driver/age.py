@@ -30,7 +30,7 @@ def driver_cuda(context: CheckContext, driver: str) -> str | None:
 def too_old_findings(context: CheckContext) -> Iterator[Finding | Skip]:
     """Judge the driver against each workload's CUDA, or with no workload, against the toolkits."""
     for workload, driver in drivers_of_workloads(context):
-        if not workload.cuda.value:
+        if not workload.cuda.value or _needs_no_more_than_its_framework(context, workload):
             continue
         if driver.value:
             title = f"{workload.title} {workload.version}".strip()
@@ -44,6 +44,14 @@ def too_old_findings(context: CheckContext) -> Iterator[Finding | Skip]:
     if cudas and version:
         oldest = release(min(cudas, key=numbers))
         yield from _judge(context, None, f"the CUDA {oldest} toolkit", oldest, version)
+
+
+def _needs_no_more_than_its_framework(context: CheckContext, workload: Workload) -> bool:
+    """Tell whether any driver that runs an extension's framework also runs the extension's CUDA libraries."""
+    for other in context.snapshot.workloads:
+        if other.name == workload.on_top_of and other.cuda.value:
+            return major(workload.cuda.value or "") <= major(other.cuda.value)
+    return False
 
 
 def drivers_of_workloads(context: CheckContext) -> list[tuple[Workload, Fact[str]]]:

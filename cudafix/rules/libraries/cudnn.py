@@ -20,7 +20,7 @@ from cudafix.rules.libraries.shadowing import Shadowed, shadowed_findings
 from cudafix.rules.packages import architectures
 from cudafix.rules.packages.conflicts import contested_files
 from cudafix.rules.packages.replacements import to_be_replaced
-from cudafix.rules.packages.subjects import WrongBuild, capabilities, gpus_with, title_of
+from cudafix.rules.packages.subjects import WrongBuild, capabilities, framework, gpus_with, title_of
 from cudafix.rules.stack import loaded_library
 
 ID = "cudnn.version-mismatch"
@@ -57,6 +57,9 @@ def _is_judged_elsewhere(context: CheckContext, workload: Workload, loaded: Libr
         return True
     if workload.name not in PACKAGED and workload.package and not workload.cudnn.value:
         return True  # it is PyTorch, imported first, that loads it
+    first = framework(context, workload.on_top_of)
+    if first and loaded == loaded_library(context, first, "libcudnn"):
+        return True
     elf = context.files.elf(loaded.path)
     names = (dependency.name for dependency in context.dependencies() if dependency.workload is workload)
     asked = next(name for name in names if name.startswith("libcudnn.so"))

@@ -19,7 +19,12 @@ from cudafix.rules.libraries.cache import StaleCache, cache_findings
 from cudafix.rules.libraries.failures import effect_of, failures, names_of, workloads_of
 from cudafix.rules.libraries.library_dirs import copies, library_paths, near_misses, toolkit_of, version_of
 from cudafix.rules.libraries.links import LinkFault, link_findings
-from cudafix.rules.libraries.own_binaries import is_unshipped_variant, unshipped_variant_finding
+from cudafix.rules.libraries.own_binaries import (
+    is_unshipped_variant,
+    older_cudnn_finding,
+    unshipped_variant_finding,
+    wants_older_cudnn,
+)
 from cudafix.rules.libraries.toolkit_link import toolkit_link_findings
 
 
@@ -55,6 +60,8 @@ def missing_findings(context: CheckContext) -> Iterator[Finding]:
         copy = _best_copy(context, dependency)
         if copy:
             elsewhere.setdefault(dependency.workload.name, []).append((dependency, copy))
+        elif wants_older_cudnn(context, dependency):
+            yield older_cudnn_finding(context, dependency)
         else:
             absent.setdefault((dependency.workload.name, _supplier(context, dependency)), []).append(dependency)
     for found in elsewhere.values():

@@ -1,15 +1,16 @@
-"""Faults among an extension's own binaries: the one for this CUDA is absent, or an optional one would not load."""
+"""Faults among an extension's own binaries: one is absent, is for an older cuDNN, or is optional and would not load."""
 
 import posixpath
 from collections.abc import Iterator
 
 from cudafix.faults import new_finding
 from cudafix.model.findings import Finding
-from cudafix.model.libraries import is_driver_library
+from cudafix.model.libraries import is_driver_library, suffix
 from cudafix.model.snapshot import Skip
-from cudafix.model.versions import numbers
+from cudafix.model.versions import major, numbers
 from cudafix.model.wording import listing
 from cudafix.rules.context import CheckContext, ElfDependency
+from cudafix.rules.libraries.library_dirs import library_paths
 from cudafix.rules.packages.misfits import Misfit, its_broken_pin
 
 
@@ -38,7 +39,7 @@ def unshipped_variant_finding(context: CheckContext, dependency: ElfDependency) 
             workloads=(workload.name,),
         )
     return new_finding(
-        "framework.package-conflict",
+        "library.missing",
         severity="error",
         subject=package.name,
         summary=f"{package.name} {package.version} has no library for PyTorch's CUDA {cuda}",
@@ -48,6 +49,38 @@ def unshipped_variant_finding(context: CheckContext, dependency: ElfDependency) 
         libraries=(dependency.name,),
         explains=its_broken_pin(package),
         detail=Misfit(package, "cuda"),
+    )
+
+
+def wants_older_cudnn(context: CheckContext, dependency: ElfDependency) -> bool:
+    """Tell whether CTranslate2's own cuDNN misses its parts, and the machine has those of a later major.
+
+    A later release of the package is then a smaller change than a second cuDNN.
+    """
+    requester = posixpath.basename(dependency.lookup.requester.path)
+    if dependency.workload.package != "ctranslate2" or not requester.startswith("libcudnn-"):
+        return False
+    return _newest_cudnn(context) > major(suffix(dependency.name))
+
+
+def _newest_cudnn(context: CheckContext) -> int:
+    names = map(posixpath.basename, library_paths(context))
+    return max((major(suffix(name)) for name in names if name.startswith("libcudnn_")), default=0)
+
+
+def older_cudnn_finding(context: CheckContext, dependency: ElfDependency) -> Finding:
+    workload, newest = dependency.workload, _newest_cudnn(context)
+    package = context.snapshot.wheel(workload.package)
+    return new_finding(
+        "cudnn.version-mismatch",
+        severity="error",
+        subject=workload.package,
+        summary=f"{workload.title} {workload.version} is built for cuDNN {workload.cudnn.value}, not {newest}",
+        evidence=(f"Its own copy of cuDNN opens {dependency.name}, and ends the process when that is not found.",),
+        advice=f"Install a release of {workload.package} that is built for cuDNN {newest}.",
+        workloads=(workload.name,),
+        libraries=(dependency.name,),
+        detail=Misfit(package, "cudnn") if package else None,
     )
 
 
