@@ -198,6 +198,7 @@ class ContainerHost(Struct, kw_only=True):
     names_runtime: bool = False  # daemon.json refers to NVIDIA's runtime
     cdi_specs: dict[str, str] = {}  # each file, and the driver version that it was generated for
     cdi_missing: dict[str, tuple[str, ...]] = {}  # each file, and the host paths in it that do not exist
+    cdi_unparsed: tuple[str, ...] = ()  # the files that are not valid YAML or JSON
 
 
 class Platform(Struct, kw_only=True):

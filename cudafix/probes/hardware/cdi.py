@@ -8,6 +8,7 @@ import msgspec
 
 from cudafix.host.machine import Host
 from cudafix.model.errors import Unknown
+from cudafix.model.hardware import ContainerHost
 
 # Where two specifications define one device, the engine takes the later folder's.
 _STATIC, _DYNAMIC = "/etc/cdi", ("/run/cdi", "/var/run/cdi")
@@ -16,26 +17,25 @@ _ANY_PATH = re.compile(r"""[pP]ath["']?\s*:\s*["']?(/[^\s\0"',}]*)""")
 _LIBCUDA = re.compile(r"/libcuda\.so\.(\d{3}\.[\d.]*\d)")
 
 
-def probe_cdi(host: Host) -> tuple[dict[str, str], dict[str, tuple[str, ...]]]:
-    """Return the driver version that each specification in use was generated for, and the paths that each misses."""
+def probe_cdi(host: Host, hosts: ContainerHost) -> None:
+    """Record the driver version that each specification in use was generated for, and the paths that each misses."""
     texts = {path: host.text(path) for path in _spec_files(host)}
-    missing = {}
     # Parsing YAML is slow, and there is no need while every path in the text exists.
     if any(_is_gone(host, path) for text in texts.values() for path in set(_ANY_PATH.findall(text))):
-        specs = {path: _parse(path, text) for path, text in texts.items()}
+        parsed = {path: _parse(path, text) for path, text in texts.items()}
+        specs = {path: spec for path, spec in parsed.items() if spec and spec.get("kind") == _KIND}
+        hosts.cdi_unparsed = tuple(path for path, spec in parsed.items() if not spec and _KIND in texts[path])
         for path, spec in specs.items():
             if _is_overridden(path, specs):
                 del texts[path]
                 continue
             gone = tuple(needed for needed in dict.fromkeys(_host_paths(spec)) if _is_gone(host, needed))
             if gone:
-                missing[path] = gone
-    versions = {}
+                hosts.cdi_missing[path] = gone
     for path, text in texts.items():
         found = _LIBCUDA.search(text)
         if found:
-            versions[path] = found[1]
-    return versions, missing
+            hosts.cdi_specs[path] = found[1]
 
 
 def _spec_files(host: Host) -> list[str]:
@@ -56,14 +56,14 @@ def _is_gone(host: Host, path: str) -> bool:
 
 
 def _parse(path: str, text: str) -> dict[str, Any]:
-    """Return a specification of NVIDIA's GPUs. It is empty for any other kind, and for a file that cannot be parsed."""
+    """Return a specification, which is empty if the file cannot be parsed."""
     import yaml
 
     try:
         spec = msgspec.json.decode(text) if path.endswith(".json") else yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, msgspec.DecodeError, ValueError, RecursionError):
         return {}
-    return spec if isinstance(spec, dict) and spec.get("kind") == _KIND else {}
+    return spec if isinstance(spec, dict) else {}
 
 
 def _is_overridden(path: str, specs: dict[str, dict[str, Any]]) -> bool:

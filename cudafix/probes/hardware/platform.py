@@ -161,12 +161,11 @@ def _container_host(host: Host) -> ContainerHost | None:
     if not has_docker and not system_program(host, "podman"):
         return None
     tools = ("nvidia-ctk", "nvidia-container-runtime-hook", "nvidia-container-runtime")
-    specs, missing = probe_cdi(host)
-    return ContainerHost(
+    hosts = ContainerHost(
         engine="docker" if has_docker else "podman",
         is_snap=is_snap,
         has_toolkit=any(system_program(host, tool) for tool in tools) or host.exists("/usr/local/nvidia/toolkit"),
         names_runtime="nvidia-container-runtime" in settings,
-        cdi_specs=specs,
-        cdi_missing=missing,
     )
+    probe_cdi(host, hosts)
+    return hosts

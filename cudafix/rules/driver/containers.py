@@ -8,6 +8,7 @@ from msgspec import Struct
 from cudafix.faults import new_finding
 from cudafix.model.findings import Finding, Severity
 from cudafix.model.libraries import DRIVER_API, is_driver_library
+from cudafix.model.snapshot import Skip
 from cudafix.model.wording import listing
 from cudafix.rules.context import CheckContext
 from cudafix.rules.driver.installed import driver_packages
@@ -181,7 +182,7 @@ def _driver_in_image(
     )
 
 
-def host_findings(context: CheckContext) -> Iterator[Finding]:
+def host_findings(context: CheckContext) -> Iterator[Finding | Skip]:
     """Report a host whose container engine cannot pass the GPU on.
 
     Having Docker does not mean wanting the GPU in it, so only a setting that is broken is a warning.
@@ -196,6 +197,8 @@ def host_findings(context: CheckContext) -> Iterator[Finding]:
             summary = f"The CDI specification is for driver {generated_for}, which is gone"
             evidence = f"{path} lists the libraries of {generated_for}, and the driver is now {version}."
             yield _on_host("warning", path, summary, evidence, "Generate that file again.", HostUnready(path))
+    for path in hosts.cdi_unparsed:
+        yield Skip("container.gpu-not-passed", f"{path} is not valid YAML or JSON")
     for path, missing in hosts.cdi_missing.items():
         yield from _missing_host_paths(context, path, missing)
     if not hosts.has_toolkit and not hosts.cdi_specs and not hosts.is_snap:

@@ -122,3 +122,9 @@ def test_a_node_that_is_made_on_demand_is_made_rather_than_dropped(podman_host):
 def test_a_file_of_another_shape_is_passed_over(podman_host, text):
     podman_host.write("/etc/cdi/nvidia.yaml", text)
     assert podman_host.faults() == []
+
+
+def test_a_specification_that_cannot_be_parsed_is_a_skip(podman_host):
+    podman_host.write("/etc/cdi/nvidia.json", '{"kind": "nvidia.com/gpu", "hooks": [{"path": "/gone"},]}')
+    skipped = podman_host.run("check", "--json").json["skipped"]
+    assert any("/etc/cdi/nvidia.json" in skip["reason"] for skip in skipped)
