@@ -28,12 +28,13 @@ def why(
 ) -> None:
     """Show which copy of a library the loader takes, which it passes over, and why.
 
-    LIBRARY is a name such as libcudnn.so.8 or cudart64_110.dll, or just cudnn.
+    LIBRARY is a name such as libcudnn.so.8 or cudart64_110.dll, or just cudnn. On Linux it can also be a symbol,
+    such as ncclCommResume: then the answer is the file that defines it.
 
     Example: cudafix why libcudnn.so.8
     """
     from cudafix.pipeline.inspection import find_binary, inspect_machine
-    from cudafix.rules.libraries.why import explain_library
+    from cudafix.rules.libraries.why import explain_name
     from cudafix.ui.why import answers_data
 
     if not library or "/" in library or "\\" in library:
@@ -44,7 +45,7 @@ def why(
             "This system's loader is musl's, and cudafix models only glibc's.", "`ldd FILE` shows what musl takes."
         )
     path = find_binary(request, context, for_file) if for_file else ""
-    answers = explain_library(context, library, path)
+    answers = explain_name(context, library, path)
     if json:
         console.show_json(answers_data(answers))
     else:

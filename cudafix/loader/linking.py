@@ -6,6 +6,7 @@ Only whether a definition exists matters here, not which one wins, so a scope is
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -22,6 +23,7 @@ from cudafix.model.snapshot import Package
 # therefore proves the symbol's.
 _CLOSED_VERSIONS = ("GLIBC_2", "GLIBCXX_", "CXXABI_", "GCC_", "GOMP_", "OMP_")
 _RUNTIME = re.compile(r"ld-linux.*|ld64\..*|lib(c|m|dl|rt|util|pthread|stdc\+\+|gcc_s|gomp|z)\.so\.\d+")
+_OF_DRIVER = re.compile(r"cu[A-Z]|cuvid|nvml|NvEnc")
 _MOST_MISSING = 20  # for one file; enough to tell the cause
 _MOST_OPEN = 200  # each mapped file holds a descriptor
 
@@ -70,6 +72,11 @@ class Linker:
             answers[str(symbol)] = bool(self._definer(symbol, [real]))
         return answers[str(symbol)]
 
+    def reference(self, binary: Loaded, name: str) -> Symbol | None:
+        """Return a binary's reference to an undefined symbol, if it has one. The answer is not recorded."""
+        symbols = self._table(self.real_path(binary)).undefined(lambda _library, _version: True)
+        return next((symbol for symbol in symbols.values() if symbol.name == name), None)
+
     def wheel_of(self, path: str) -> Package | None:
         """Return the wheel whose RECORD gives this file's present size."""
         listed = self._wheels.get(path)
@@ -115,38 +122,50 @@ class Linker:
         The unchanged files of one wheel were linked together, so the symbols between them are taken on trust.
         """
         path = self.real_path(binary)
-        needed = {name: self.real_path(scope.by_name[name]) for name in binary.elf.needed}
+        needed = {name: self.real_path(scope.by_name[name]) for name in binary.elf.needed if name in scope.by_name}
         wheel = self.wheel_of(path)
         siblings = {name for name in needed if wheel and self.wheel_of(needed[name]) is wheel}
         strangers = [name for name in needed if name not in siblings and not _RUNTIME.fullmatch(name)]
         if wheel and wheel.name.startswith("nvidia-") and not strangers:
             return None
+        trusted: tuple[bytes, ...] = ()
         # NVIDIA's libraries are called from C, so beside them alone, a C++ symbol is a sibling's.
-        trusts_cxx = siblings and all(self._is_nvidias(name, needed[name]) for name in strangers)
+        if siblings and all(self._is_nvidias(name, needed[name]) for name in strangers):
+            trusted += (b"_Z",)
+        if wheel and any(".cpython-" in each for each in wheel.files):  # no other Python would import it
+            trusted += (b"Py", b"_Py")
 
         table = self._table(path)
         symbols = table.undefined(
-            lambda library, version: library not in siblings and not version.startswith(_CLOSED_VERSIONS),
-            with_cxx=not trusts_cxx,
+            lambda library, version: library not in siblings and not version.startswith(_CLOSED_VERSIONS), trusted
         )
-        order = list(dict.fromkeys([*needed.values(), *paths]))
-        pythons = [each for each in paths if "python" in each.rpartition("/")[2]]
-        definers = {needed[name] for name in siblings}
-        missing = {}
-        for index, symbol in symbols.items():
-            likely = pythons if symbol.is_pythons else []
-            if symbol.library in needed:
-                likely = [needed[symbol.library]]
-            definer = self._definer(symbol, [*likely, *order])
-            if not definer:
-                missing[index] = symbol
-                continue
-            definers.add(definer)
-            if not likely and definer != order[0]:  # the next symbol is probably from there too
-                order.remove(definer)
-                order.insert(0, definer)
+        if scope.lacks_driver:
+            symbols = {index: symbol for index, symbol in symbols.items() if not _OF_DRIVER.match(symbol.name)}
+        definers, missing = self._look_up(symbols, needed, paths)
+        definers.update(needed[name] for name in siblings)
         used = _in_use(table, missing)
         return Linking(tuple(sorted(definers)), used[:_MOST_MISSING], tuple(paths) if used else ())
+
+    def _look_up(
+        self, symbols: dict[int, Symbol], needed: dict[str, str], paths: Iterable[str]
+    ) -> tuple[set[str], dict[int, Symbol]]:
+        """Return the files that define the symbols, and the symbols that none defines."""
+        order = list(dict.fromkeys([*needed.values(), *paths]))
+        pythons = [path for path in paths if "python" in path.rpartition("/")[2]]
+        # Names that start alike usually come from one library, so the last one's is tried first.
+        likely: dict[str, list[str]] = {library: [path] for library, path in needed.items()}
+        definers = set()
+        missing = {}
+        for index, symbol in symbols.items():
+            kind = symbol.library or symbol.name[:6]
+            first = likely.get(kind) or (pythons if symbol.is_pythons else ())
+            definer = self._definer(symbol, chain(first, order))
+            if definer:
+                definers.add(definer)
+                likely[kind] = [definer]
+            else:
+                missing[index] = symbol
+        return definers, missing
 
     def _is_nvidias(self, name: str, path: str) -> bool:
         wheel = self.wheel_of(path)

@@ -15,7 +15,7 @@ from cudafix.loader.scopes import Scope, VersionGap
 from cudafix.loader.search import Candidate, Loaded, Searcher, Via
 from cudafix.model.errors import Unknown
 from cudafix.model.files import Elf
-from cudafix.model.libraries import opened_later
+from cudafix.model.libraries import is_driver_library, opened_later
 from cudafix.model.snapshot import DlopenCall
 from cudafix.model.versions import numbers
 
@@ -179,22 +179,24 @@ class ProcessModel:
         """Gather all that the roots need, check its symbol versions, and make it global if the call says so."""
         local = list(roots)
         by_name: dict[str, Loaded] = {}
-        is_whole = self._global_is_whole
+        absent: set[str] = set()
         for binary in local:  # grows as it goes
             for name in binary.elf.needed:
-                if name in by_name:
+                if name in by_name or name in absent:
                     continue
                 lookup = self._by_name.get(name)
                 if not lookup or not lookup.loaded:
-                    is_whole = False
+                    absent.add(name)
                     continue
                 by_name[name] = lookup.loaded
                 if lookup.loaded not in local:
                     local.append(lookup.loaded)
+        is_whole = self._global_is_whole and all(map(is_driver_library, absent))
         if call.required:
             gaps = self._note_required_gaps(local)
             is_whole = is_whole and all(self._versions_met[binary] for binary in local)
-            self.scopes.append(Scope(tuple(self._global), tuple(local), by_name, gaps, is_whole, call.is_lazy))
+            shared = tuple(self._global)
+            self.scopes.append(Scope(shared, tuple(local), by_name, gaps, is_whole, call.is_lazy, bool(absent)))
         if call.is_global and is_whole:
             self._global.update(dict.fromkeys(local))
         elif call.is_global and call.required:

@@ -24,6 +24,8 @@ class Scope(NamedTuple):
     gaps: tuple[VersionGap, ...]  # those of binaries that no earlier scope required
     is_whole: bool  # every library is there, in the versions needed, so that the loader gets as far as linking
     is_lazy: bool
+    # One of the driver's libraries is absent, as on a build machine. The rest is linked as though it were there.
+    lacks_driver: bool = False
 
     def stops_at(self, symbol_is_call: bool) -> bool:
         """Tell whether a missing symbol fails the load itself, rather than the first call."""

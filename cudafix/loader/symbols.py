@@ -65,28 +65,30 @@ class SymbolTable:
         self._strings, self._symbols = self._tags.get(_DT_STRTAB, 0), self._tags.get(_DT_SYMTAB, 0)
         # The name, binding and type, visibility and section of a symbol.
         self._symbol = struct.Struct(self._order + ("IBBH16x" if self._bits == 64 else "I8xBBH"))
+        self._unpack_word = struct.Struct(f"{self._order}I").unpack
+        self._unpack_half = struct.Struct(f"{self._order}H").unpack
 
     def defines(self, name: bytes, name_hash: int, version: str) -> bool:
         """Tell whether the loader would bind a reference to a definition here. `name_hash` is from gnu_hash."""
-        if _DT_GNU_HASH in self._tags:
-            indexes = self._gnu_matches(name_hash)
-        elif _DT_HASH in self._tags:
-            indexes = self._sysv_matches(sysv_hash(name))
-        else:
-            return False
-        for index in indexes:
-            ((name_at, info, _, section),) = self._rows(self._symbol, self._symbols + index * self._symbol.size, 1)
-            start = self._strings + name_at
-            is_exported = section and info >> 4 != _STB_LOCAL
-            is_match = is_exported and self._data[start : start + len(name) + 1] == name + b"\0"
-            if is_match and self._has_version(index, version):
-                return True
+        data, row = self._data, self._symbol
+        try:
+            matches = self._gnu_matches(name_hash) if _DT_GNU_HASH in self._tags else self._sysv_matches(name)
+            for index in matches:
+                at = self._symbols + index * row.size
+                name_at, info, _, section = row.unpack(data[at : at + row.size])
+                start = self._strings + name_at
+                is_match = section and info >> 4 != _STB_LOCAL and data[start : start + len(name) + 1] == name + b"\0"
+                if is_match and self._has_version(index, version):
+                    return True
+        except struct.error:
+            raise self._damaged() from None
         return False
 
-    def undefined(self, is_wanted: Callable[[str, str], bool], *, with_cxx: bool = True) -> dict[int, Symbol]:
+    def undefined(self, is_wanted: Callable[[str, str], bool], trusted: tuple[bytes, ...] = ()) -> dict[int, Symbol]:
         """Return the symbols that other files must define, by index. Weak ones need no definition.
 
-        `is_wanted` chooses versioned symbols by library and version. `with_cxx` is about the others.
+        `is_wanted` chooses versioned symbols by library and version. Of the others, those that start with one of
+        the short prefixes in `trusted` are left out.
         """
         if not self._symbols:
             return {}
@@ -96,15 +98,15 @@ class SymbolTable:
         unwanted = {number for number, (library, version) in needed.items() if not is_wanted(library, version)}
         data, strings = self._data, self._strings
         found = {}
-        for index, (name_at, info, _, section) in enumerate(self._rows(self._symbol, self._symbols, count)):
-            number = versions[index]
+        rows = self._rows(self._symbol, self._symbols, count)
+        for index, number, (name_at, info, _, section) in zip(range(count), versions, rows, strict=True):
             if section or number in unwanted or info >> 4 != _STB_GLOBAL:
                 continue
             start = strings + name_at
             if number in needed:
                 library, version = needed[number]
                 found[index] = Symbol(self._string(start), version, library)
-            elif with_cxx or data[start : start + 2] != b"_Z":
+            elif not data[start : start + 4].startswith(trusted):
                 found[index] = Symbol(self._string(start))
         return found
 
@@ -128,22 +130,29 @@ class SymbolTable:
         buckets, first, filter_words = self._numbers("I", table, 3)
         return buckets, first, table + 16 + filter_words * self._bits // 8
 
-    def _gnu_matches(self, name_hash: int) -> Iterator[int]:
+    def _gnu_matches(self, name_hash: int) -> list[int]:
+        """Return the indexes of the symbols with this hash."""
         buckets, first, buckets_at = self._gnu_layout
-        start = self._word(buckets_at + name_hash % buckets * 4) if buckets else 0
-        if start < first or not start:
-            return
-        chains_at = buckets_at + (buckets - first) * 4
+        data, unpack = self._data, self._unpack_word
+        at = buckets_at + name_hash % (buckets or 1) * 4
+        (start,) = unpack(data[at : at + 4])
+        matches: list[int] = []
+        if not buckets or not start or start < first:
+            return matches
         for index in range(start, start + _LONGEST_CHAIN):
-            stored = self._word(chains_at + index * 4)
+            at = buckets_at + (buckets + index - first) * 4
+            (stored,) = unpack(data[at : at + 4])
             if stored | 1 == name_hash | 1:
-                yield index
+                matches.append(index)
             if stored & 1:  # the last of its chain
-                return
+                return matches
         raise self._damaged()
 
-    def _sysv_matches(self, name_hash: int) -> Iterator[int]:
-        table = self._tags[_DT_HASH]
+    def _sysv_matches(self, name: bytes) -> Iterator[int]:
+        """Yield the indexes of the symbols in the name's bucket."""
+        if _DT_HASH not in self._tags:
+            return
+        table, name_hash = self._tags[_DT_HASH], sysv_hash(name)
         buckets = self._word(table)
         index = self._word(table + 8 + name_hash % buckets * 4) if buckets else 0
         for _ in range(_LONGEST_CHAIN):
@@ -167,7 +176,8 @@ class SymbolTable:
     def _has_version(self, index: int, wanted: str) -> bool:
         if _DT_VERSYM not in self._tags:
             return True
-        (number,) = self._numbers("H", self._tags[_DT_VERSYM] + index * 2, 1)
+        at = self._tags[_DT_VERSYM] + index * 2
+        number: int = self._unpack_half(self._data[at : at + 2])[0]
         is_default = not number & _HIDDEN_VERSION
         number &= ~_HIDDEN_VERSION
         if not wanted:

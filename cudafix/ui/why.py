@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Sequence
 from itertools import groupby
 
-from cudafix.model.wording import capitalised, listing
+from cudafix.model.wording import capitalised, first_few, listing
 from cudafix.rules.libraries.loader import Resolution
 from cudafix.ui.page import Page
 
@@ -16,8 +16,28 @@ def show_answers(page: Page, answers: Sequence[Resolution]) -> None:
     """Show, for each workload, the copy that it loads and every place where the loader looked."""
     for answer in answers:
         page.gap()
-        _show_outcome(page, answer)
-        _show_search(page, answer)
+        if answer.is_symbol:
+            _show_symbol(page, answer)
+        else:
+            _show_outcome(page, answer)
+            _show_search(page, answer)
+
+
+def _show_symbol(page: Page, answer: Resolution) -> None:
+    """Show the file that defines a symbol, and how far each scope was searched."""
+    kind = "good" if answer.resolved else "error"
+    verb = "finds" if answer.resolved else "cannot find"
+    page.heading(page.mark(kind), kind, f"{capitalised(answer.asker)} {verb} {answer.library}", answer.version, 2)
+    for line in filter(None, (*answer.remarks, f"Used by {answer.needed_by}.", answer.fault)):
+        page.prose(line, 2)
+    for via, group in groupby(answer.candidates, key=lambda candidate: candidate.via):
+        candidates = list(group)
+        without = [posixpath.basename(each.path) for each in candidates if not each.exists]
+        page.prose(f"The {via}:" + (f" not in {first_few(without)}" if without else ""), 2, style="faint")
+        for candidate in candidates:
+            if candidate.exists:
+                page.prose(candidate.path, 4)
+                page.prose(candidate.verdict, 6, style="good" if candidate.state == "taken" else "")
 
 
 def _show_outcome(page: Page, answer: Resolution) -> None:

@@ -15,6 +15,7 @@ _VERDICTS = {
     "unreadable": "skipped: permission denied",
     "fatal": "fatal: it is {}, and the loader stops here",
     "lacks version": "fatal: it is taken, but version `{}' is not found in it",
+    "lacks symbol": "does not define it",
     "later": "passed over: it comes later",
     "not searched": "not searched: its folder is not on the search path",
 }
@@ -39,11 +40,11 @@ class Considered(NamedTuple):
 
     @property
     def exists(self) -> bool:
-        return self.state != "absent"
+        return self.state not in ("absent", "lacks symbol")
 
 
 class Resolution(NamedTuple):
-    """The outcome of one search for a library."""
+    """The outcome of one search for a library, or for a symbol."""
 
     library: str
     asker: str  # a framework's title, or a file
@@ -55,6 +56,7 @@ class Resolution(NamedTuple):
     candidates: list[Considered]
     as_searched: str = ""  # `resolved` as the loader spelt it, with any ".." of an RPATH
     fault: str = ""  # what is wrong with the file that loads, if anything
+    is_symbol: bool = False  # `library` is then a symbol's name, and `resolved` the file that defines it
 
 
 class Loader(Protocol):

@@ -106,7 +106,8 @@ class Machine(ABC):
         metadata = f"{self.site}/{name.replace('-', '_')}-{version}.dist-info"
         headers = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {line}" for line in requires)]
         self.write(f"{metadata}/METADATA", "".join(header + self.NEWLINE for header in headers))
-        self.write(f"{metadata}/RECORD", "".join(f"{path},,{self.NEWLINE}" for path in files))
+        sizes = {path: content.stat().st_size for path, content in files.items() if isinstance(content, Path)}
+        self.write(f"{metadata}/RECORD", "".join(f"{path},,{sizes.get(path, '')}{self.NEWLINE}" for path in files))
 
     # -- what the command line says of it
 
