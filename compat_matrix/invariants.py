@@ -20,6 +20,8 @@ def violations(matrix: Matrix) -> Iterator[str]:
 def _bookkeeping(matrix: Matrix) -> Iterator[str]:
     sources = {row.name for row in matrix.rows(rows.Source)}
     for table, kind in rows.TABLES.items():
+        if matrix.overlay_rows and kind is rows.PackageRelease:  # no overlay reaches it, and it is slow to read
+            continue
         for key, count in Counter(map(key_of, matrix.rows(kind))).items():
             if count > 1:
                 yield f"{table} has {count} rows for {key}"

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from compat_matrix.cuda import CudaTables
 from compat_matrix.frameworks import FrameworkTables
 from compat_matrix.gpus import GpuTables
+from compat_matrix.releases import ReleaseTables
 from compat_matrix.rows import About, Source
 from compat_matrix.systems import SystemTables
 from compat_matrix.tables import MatrixError
 
 
-class Matrix(GpuTables, CudaTables, FrameworkTables, SystemTables):
+class Matrix(GpuTables, CudaTables, FrameworkTables, ReleaseTables, SystemTables):
     """Every look-up. None means that the matrix does not know, which is never the same as "no"."""
 
     @property

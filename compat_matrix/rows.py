@@ -4,6 +4,8 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
+from compat_matrix.versions import numbers, series
+
 _DOTTED = r"[0-9]{1,5}(\.[0-9]{1,5}){0,3}"
 Version = Annotated[str, Meta(pattern=rf"^{_DOTTED}\Z", description="a version such as 9.10.2")]
 MaybeVersion = Annotated[str, Meta(pattern=rf"^({_DOTTED})?\Z", description="a version such as 9.10.2")]
@@ -292,6 +294,34 @@ class Wheel(Row, frozen=True):
     platform: Literal["linux-x86_64", "linux-aarch64", "windows-x86_64", "any"]
     pythons: tuple[Series, ...] = ()  # empty: not tied to one Python
     glibc: MaybeVersion = ""
+
+
+class PackageRelease(Row, frozen=True):
+    """A release of a GPU package on PyPI, for one platform. An empty cell means "none" unless it is unverified."""
+
+    table, key, overlayable = "releases", ("project", "version", "platform"), False
+
+    project: str
+    version: str
+    platform: Literal["linux-x86_64", "linux-aarch64", "windows-x86_64", "any", "source"]  # source: it has no wheel
+    date: str
+    pythons: tuple[str, ...] = ()  # empty: any that `requires_python` allows
+    requires_python: str = ""
+    glibc: str = ""
+    requires: tuple[str, ...] = ()  # what it declares of the table's projects, NumPy and ONNX Runtime
+    torch: str = ""  # the minor release that its binaries are built for
+    stable_abi: bool = False  # they serve every later one too
+    cuda: tuple[str, ...] = ()  # a major, as in 12.x, or each release that it has a binary for
+    cudnn: str = ""  # the major that it loads
+    opens: tuple[str, ...] = ()  # libraries that it loads and does not declare; without a version, any of several
+    architectures: tuple[str, ...] = ()  # of the bulk of its kernels: sm_80, sm_90a, compute_90
+    ptx: str = ""  # the version of its PTX
+
+    def is_built_for(self, torch: str) -> bool:
+        """Tell whether its binaries serve a release of PyTorch. With none that link to PyTorch, they do."""
+        if self.stable_abi:
+            return numbers(torch)[:2] >= numbers(self.torch)
+        return self.torch in ("", series(torch))
 
 
 class PackageName(Row, frozen=True):
