@@ -102,6 +102,24 @@ def replace_build(
     return plan_of(target, steps, fixes, stack_of(solution, matrix), notes)
 
 
+def install_build(framework: str, version: str, cuda: str, target: PlanTarget, matrix: Matrix) -> Plan | None:
+    """Plan one release of a framework, for a CUDA such as "12.x", in the present environment and on the present driver.
+
+    Return None if no such build suits the machine, or if it would break another package.
+    """
+    environment = target.environment
+    if environment is None or platform_obstacle(target, matrix):
+        return None
+    target = replace(target, may_change_driver=False)
+    request = StackRequest((Spec(framework, f"=={version}", cuda), Spec("python", f"=={environment.python}.*")))
+    solution = Search(request, target, matrix).attempt(environment, keep_driver=bool(target.driver))
+    if solution is None or solution.broken:
+        return None
+    steps, remarks = _steps(solution, target, matrix)
+    notes = [*remarks, *reasons.doubts(solution, target, matrix)]
+    return plan_of(target, steps, (), stack_of(solution, matrix), notes)
+
+
 class _Replacement(NamedTuple):
     solution: Solution
     shares_cuda: bool  # with the environment's other frameworks

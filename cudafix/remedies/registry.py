@@ -27,8 +27,9 @@ from cudafix.remedies.packages.caps import for_broken_caps
 from cudafix.remedies.packages.conflicts import for_shared_files
 from cudafix.remedies.packages.gpu_support import for_left_windows
 from cudafix.remedies.packages.kernels import for_ptx_too_new
+from cudafix.remedies.packages.misfits import for_misfit
 from cudafix.remedies.packages.replacements import for_wrong_build
-from cudafix.remedies.packages.torch_addons import for_broken_pins, for_wrong_companion
+from cudafix.remedies.packages.torch_addons import for_broken_pins
 from cudafix.remedies.steps import Remedy, advice_step
 from cudafix.remedies.toolchain.libdevice import for_no_libdevice
 from cudafix.remedies.toolchain.msvc import for_other_toolset
@@ -62,8 +63,9 @@ from cudafix.rules.packages.caps import BrokenCaps
 from cudafix.rules.packages.conflicts import SharedFiles
 from cudafix.rules.packages.gpu_support import LeftWindows
 from cudafix.rules.packages.kernels import PtxTooNew
+from cudafix.rules.packages.misfits import Misfit
 from cudafix.rules.packages.subjects import WrongBuild
-from cudafix.rules.packages.torch_addons import BrokenPins, WrongCompanion
+from cudafix.rules.packages.torch_addons import BrokenPins
 from cudafix.rules.toolchain.libdevice import NoLibdevice
 from cudafix.rules.toolchain.msvc import OtherToolset
 from cudafix.rules.toolchain.nvcc import WrongCompiler, WrongToolkit
@@ -87,7 +89,7 @@ _REMEDIES: dict[type, Remedy] = {
     SharedFiles: for_shared_files,
     WrongBuild: for_wrong_build,
     LeftWindows: for_left_windows,
-    WrongCompanion: for_wrong_companion,
+    Misfit: for_misfit,
     BrokenPins: for_broken_pins,
     BrokenCaps: for_broken_caps,
     WrongCudnn: for_wrong_cudnn,

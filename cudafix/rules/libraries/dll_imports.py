@@ -13,7 +13,7 @@ from cudafix.rules.libraries.dll_search import windows_of
 from cudafix.rules.packages.misfits import Misfit, its_broken_pin
 from cudafix.rules.packages.replacements import staying_framework
 from cudafix.rules.packages.subjects import title_of
-from cudafix.rules.packages.torch_addons import WrongCompanion, companion_findings
+from cudafix.rules.packages.torch_addons import companion_findings
 
 
 def import_findings(context: CheckContext) -> Iterator[Finding]:
@@ -25,7 +25,7 @@ def import_findings(context: CheckContext) -> Iterator[Finding]:
     reported = {
         finding.detail.package.name
         for finding in companion_findings(context)
-        if finding.severity == "error" and isinstance(finding.detail, WrongCompanion)
+        if finding.severity == "error" and isinstance(finding.detail, Misfit)
     }
     for missing in missing_imports:
         package = context.snapshot.wheel(missing.package)

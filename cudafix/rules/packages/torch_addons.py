@@ -2,31 +2,30 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from msgspec import Struct
 
 from cudafix.faults import new_finding
 from cudafix.frameworks.names import COMPANIONS
-from cudafix.model.findings import Finding, Severity
+from cudafix.model.findings import Finding, Severity, Superseded
+from cudafix.model.libraries import is_driver_library, is_gpu_library
 from cudafix.model.snapshot import Package, Workload
 from cudafix.model.versions import cuda_of_version, major, numbers, release
 from cudafix.model.wording import listing
 from cudafix.rules.context import CheckContext
 from cudafix.rules.libraries.failures import failures
+from cudafix.rules.libraries.linking import links
 from cudafix.rules.packages.conflicts import ID, contested_files
+from cudafix.rules.packages.misfits import Misfit
 from cudafix.rules.packages.replacements import staying_framework, to_be_replaced
 from cudafix.rules.packages.requirements import Pin, may_break_pins, pins_of
-from cudafix.rules.packages.subjects import WrongBuild, frameworks, its_missing_libraries, title_of
+from cudafix.rules.packages.subjects import WrongBuild, frameworks, title_of
 
 _BUILT_FOR = re.compile(r"\+.*?(?:torch(\d)\.(\d+)|pt(\d)(\d+))")  # flash-attn's and PyG's labels
 _RELEASED = re.compile(r"[\d.]+(\+c[up]\w+)?")  # such as 2.4.1+cu121, and not a nightly or somebody's own build
 # Their callers name functions by the release that they were built with.
 _MUST_NOT_BE_OLDER = ("nvidia-nvjitlink", "nvidia-nccl")
-
-
-class WrongCompanion(Struct, frozen=True):
-    torch: Workload
-    package: Package
 
 
 class BrokenPins(Struct, frozen=True):
@@ -38,13 +37,15 @@ def companion_findings(context: CheckContext) -> Iterator[Finding]:
     torch, jax = staying_framework(context, "torch"), staying_framework(context, "jax")
     # Of two with one name, Python finds the first.
     wheels = {package.name: package for package in reversed(context.snapshot.packages) if package.manager == "pip"}
+    of_torch: list[Finding] = []
     for package in reversed(wheels.values()):
         if torch and package.name in COMPANIONS:
-            yield from _addon_findings(context, torch, package)
+            of_torch += _addon_findings(context, torch, package)
         elif torch and torch.cuda.value and _may_be_extension(package):
-            yield from _extension_findings(context, torch, package)
+            of_torch += _extension_findings(context, torch, package)
         if jax and re.fullmatch(r"jax-cuda\d+-(plugin|pjrt)", package.name):
             yield from _plugin_findings(jax, package)
+    yield from _with_their_libraries(context, of_torch)
 
 
 def _may_be_extension(package: Package) -> bool:
@@ -98,7 +99,8 @@ def _other_cuda(context: CheckContext, torch: Workload, package: Package) -> tup
 
 
 def _addon_findings(context: CheckContext, torch: Workload, package: Package) -> Iterator[Finding]:
-    reasons = list(filter(None, (_other_torch(context, torch, package), _other_cuda(context, torch, package))))
+    other_torch = _other_torch(context, torch, package)
+    reasons = list(filter(None, (other_torch, _other_cuda(context, torch, package))))
     if reasons:
         yield new_finding(
             ID,
@@ -108,35 +110,48 @@ def _addon_findings(context: CheckContext, torch: Workload, package: Package) ->
             evidence=tuple(text for _, text in reasons),
             advice=f"Install the {package.name} that goes with this PyTorch.",
             workloads=(torch.name,),
-            explains=_its_libraries(context, package),
-            detail=WrongCompanion(torch, package),
+            detail=Misfit(package, "torch" if other_torch else "cuda"),
         )
 
 
 def _extension_findings(context: CheckContext, torch: Workload, package: Package) -> Iterator[Finding]:
     severity: Severity = "warning"
+    summary = f"{package.name} {package.version} is not built for {title_of(torch)}"
     evidence = []
     other_torch = _other_torch(context, torch, package)
-    if other_torch:
-        evidence += [other_torch[1], "An extension for another PyTorch fails with an undefined symbol."]
-        # A pin may be mere caution, where a label on the version records the build.
-        if _BUILT_FOR.search(package.version):
-            severity = "error"
+    if other_torch and links(context, package.name):
+        evidence += [other_torch[1], "Its binaries find every symbol that they need in this PyTorch."]
+        summary = f"{package.name} {package.version} is made for another release than {title_of(torch)}"
+        if other_torch[0] == "warning":  # only the patch release differs
+            severity = "info"
+    elif other_torch:
+        evidence += [other_torch[1], "An extension for another PyTorch often fails as it is imported."]
+    # A pin may be mere caution, where a label on the version records the build.
+    if other_torch and severity == "warning" and _BUILT_FOR.search(package.version):
+        severity = "error"
+    listed = "" if other_torch else _listed_for_other_torch(context, torch, package)
+    if listed:
+        severity = "error"
+        evidence.append(listed)
     lacks_cuda = _lacks_its_cuda(context, torch, package)
     if lacks_cuda:
         severity = "error"
         evidence.append(lacks_cuda)
-    if evidence:
-        yield new_finding(
-            ID,
-            severity=severity,
-            subject=package.name,
-            summary=f"{package.name} {package.version} is not built for {title_of(torch)}",
-            evidence=tuple(evidence),
-            advice=f"Install a {package.name} built for torch {release(torch.version)} and CUDA {torch.cuda.value}.",
-            workloads=(torch.name,),
-            explains=_its_libraries(context, package),
-        )
+    if not evidence:
+        return
+    advice = f"Install a {package.name} built for torch {release(torch.version)} and CUDA {torch.cuda.value}."
+    if severity == "info":
+        advice = "Nothing has to change. `pip check` reports this pin too."
+    yield new_finding(
+        ID,
+        severity=severity,
+        subject=package.name,
+        summary=summary,
+        evidence=tuple(evidence),
+        advice=advice,
+        workloads=(torch.name,),
+        detail=Misfit(package, "torch" if other_torch or listed else "cuda"),
+    )
 
 
 def _lacks_its_cuda(context: CheckContext, torch: Workload, package: Package) -> str:
@@ -154,9 +169,25 @@ def _lacks_its_cuda(context: CheckContext, torch: Workload, package: Package) ->
     return ""
 
 
-def _its_libraries(context: CheckContext, package: Package) -> tuple[str, ...]:
-    workloads = (workload for workload in context.snapshot.workloads if workload.package == package.name)
-    return tuple(pattern for workload in workloads for pattern in its_missing_libraries(context, workload))
+def _with_their_libraries(context: CheckContext, findings: list[Finding]) -> Iterator[Finding]:
+    """Fold in the CUDA libraries that only these packages miss. Supplying them to builds that have to go is wasted."""
+    going = {finding.subject for finding in findings if finding.severity != "info"}
+    missing = [each for each in failures(context) if is_gpu_library(each.name) and not is_driver_library(each.name)]
+    still_needed = {failure.name for failure in missing if failure.workload.package not in going}
+    for finding in findings:
+        names = {failure.name for failure in missing if failure.workload.package == finding.subject} - still_needed
+        yield replace(finding, explains=tuple(Superseded(f"library.missing {name}") for name in sorted(names)))
+
+
+def _listed_for_other_torch(context: CheckContext, torch: Workload, package: Package) -> str:
+    """Return the matrix's evidence on a package that does not load, so that its symbols could not be judged, or ""."""
+    does_not_load = any(failure.workload.package == package.name for failure in failures(context))
+    if not does_not_load or not _RELEASED.fullmatch(torch.version):
+        return ""
+    listed = context.matrix.package_release(package.name, package.version, f"linux-{context.snapshot.system.processor}")
+    if not listed or not listed.torch or "torch" in listed.unverified or listed.is_built_for(torch.version):
+        return ""
+    return f"Its wheel on PyPI is built for torch {listed.torch}{' and later' if listed.stable_abi else ''}."
 
 
 def _plugin_findings(jax: Workload, package: Package) -> Iterator[Finding]:
