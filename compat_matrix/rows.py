@@ -425,6 +425,46 @@ class Pin(Row, frozen=True):
     fatal: bool = False  # past it the framework is known to fail at import or at its first kernel, so check reports it
 
 
+class KnownBad(Row, frozen=True, kw_only=True):
+    """Releases of a package that fail with some drivers, or else with some GPUs. The note says how."""
+
+    table, key, overlayable = "known_bad", ("package", "fixed"), False
+
+    package: str
+    first: MaybeVersion = ""
+    fixed: Version
+    driver_first: MaybeVersion = ""
+    sms: tuple[Sm, ...] = ()
+    unless: tuple[str, ...] = ()  # packages that replace the faulty part
+    # What shows that the faulty part is used: a toolkit, or a package whose kernels are written in Triton.
+    used_with: Literal["toolkit", "triton-kernels"]
+
+
+class JitPackage(Row, frozen=True):
+    """A package that compiles its kernels at run time."""
+
+    table, key, overlayable = "jit", ("package", "tool"), False
+
+    package: str
+    tool: Literal["triton", "nvcc"]
+    essential: bool = False  # it runs no kernel without compiling
+    first: MaybeVersion = ""  # the release from which it is essential
+    needs_python_h: bool = False
+    links: tuple[str, ...] = ()  # what it gives the linker with -l
+    searches: tuple[str, ...] = ()  # the toolkit's folders that it gives with -L
+    prebuilt_by: tuple[str, ...] = ()  # packages that hold its kernels ready-made
+
+
+class GlibcClash(Row, frozen=True):
+    """Math functions that a glibc declares as noexcept, and a toolkit's headers do not. nvcc then compiles nothing."""
+
+    table, key, overlayable = "glibc_clashes", ("functions",), False
+
+    functions: tuple[Word, ...]
+    glibc_first: Version
+    cuda_last: Series
+
+
 class OperatingSystem(Row, frozen=True):
     table, key, overlayable = "systems", ("distribution", "release"), False
 

@@ -8,6 +8,8 @@ from cudafix.model.hardware import Kernel
 
 class Arch(Distro, frozen=True):
     is_rolling = True
+    c_packages = ("gcc",)
+    cxx_packages = ("gcc",)
 
     def driver_packages(self, wanted: WantedDriver) -> DriverPackages:
         if not wanted.is_open:

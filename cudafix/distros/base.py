@@ -57,6 +57,8 @@ class Distro(Struct, frozen=True):
     is_rolling: ClassVar[bool] = False  # the matrix lists no driver branches for it, since they come and go
     modprobe_package: ClassVar[str] = ""  # holds nvidia-modprobe
     venv_package: ClassVar[str] = ""  # holds Python's venv module, if that is packaged apart
+    c_packages: ClassVar[tuple[str, ...]] = ()  # the default C compiler, with libc's headers
+    cxx_packages: ClassVar[tuple[str, ...]] = ()  # the default C++ compiler
     caffe_packages: ClassVar[tuple[str, ...]] = ()  # what Caffe is built with
 
     @property
@@ -143,6 +145,10 @@ class Distro(Struct, frozen=True):
     def compiler_package(self, compiler: str) -> str:
         """Return the package that puts a compiler such as "g++-12" beside the default one."""
         return ""
+
+    def python_header_packages(self, python: str) -> tuple[str, ...]:
+        """Return the package with Python.h for one of the system's Pythons, such as "3.12"."""
+        return ()
 
     def hdf5_folders(self, processor: str) -> tuple[str, str] | None:
         """Return the folders of HDF5's headers and libraries, if a compiler does not search them."""

@@ -14,6 +14,8 @@ _LIMITED = "nvidia-driver* nvidia-dkms* nvidia-headless* nvidia-kernel-dkms libn
 class DebBased(Distro, frozen=True):
     modprobe_package = "nvidia-modprobe"
     venv_package = "python3-venv"
+    c_packages = ("gcc", "libc6-dev")
+    cxx_packages = ("g++",)
     caffe_packages = (
         "build-essential", "git", "libprotobuf-dev", "protobuf-compiler", "libboost-system-dev", "libboost-thread-dev",
         "libboost-filesystem-dev", "libgflags-dev", "libgoogle-glog-dev", "libhdf5-dev", "liblmdb-dev",
@@ -97,6 +99,9 @@ class DebBased(Distro, frozen=True):
 
     def compiler_package(self, compiler: str) -> str:
         return compiler
+
+    def python_header_packages(self, python: str) -> tuple[str, ...]:
+        return (f"python{python}-dev",)
 
     def hdf5_folders(self, processor: str) -> tuple[str, str]:
         return "/usr/include/hdf5/serial", f"/usr/lib/{processor}-linux-gnu/hdf5/serial"

@@ -11,6 +11,8 @@ from cudafix.model.versions import major
 
 class Rhel(Distro, frozen=True):
     modprobe_package = "nvidia-modprobe"
+    c_packages = ("gcc", "glibc-devel")
+    cxx_packages = ("gcc-c++",)
 
     def nvidia_driver_packages(self, wanted: WantedDriver) -> DriverPackages:
         return DriverPackages(("nvidia-open" if wanted.is_open else "cuda-drivers",))
@@ -42,6 +44,12 @@ class Rhel(Distro, frozen=True):
     def dkms_repository_package(self) -> str:
         # The rebuilds ship a package that adds EPEL, and Red Hat does not.
         return self.epel_package.format(release=major(self.system.release))
+
+    def python_header_packages(self, python: str) -> tuple[str, ...]:
+        if python == self.system.python:
+            return ("python3-devel",)
+        is_undotted = major(self.system.release) == 8 and python in ("3.8", "3.9")
+        return (f"python{python.replace('.', '') if is_undotted else python}-devel",)
 
     def cudnn_packages(self, cudnn: str, cuda: str, *, headers: bool) -> list[str]:
         return cudnn_packages(cudnn, cuda, self, RPM, headers=headers)

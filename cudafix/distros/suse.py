@@ -8,6 +8,9 @@ from cudafix.model.hardware import Kernel
 
 
 class Suse(Distro, frozen=True):
+    c_packages = ("gcc", "glibc-devel")
+    cxx_packages = ("gcc-c++",)
+
     def libcuda_package(self, branch: int, installed: Sequence[str], *, from_rpm_fusion: bool) -> str:
         generation = part_of_name(r"(G0\d)", installed)
         return f"nvidia-compute-{generation}" if generation else ""
@@ -18,6 +21,11 @@ class Suse(Distro, frozen=True):
     def header_packages(self, kernel: Kernel) -> tuple[str, ...]:
         flavour = kernel.release.rpartition("-")[2]  # 6.4.0-150600.23-default
         return (f"kernel-{flavour}-devel",)
+
+    def python_header_packages(self, python: str) -> tuple[str, ...]:
+        if python == self.system.python:
+            return ("python3-devel",)
+        return (f"python{python.replace('.', '')}-devel",)
 
     def add_repository_command(self, address: str) -> tuple[str, ...]:
         return ("zypper", "addrepo", address)

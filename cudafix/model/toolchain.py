@@ -13,12 +13,23 @@ class Compiler(Struct, frozen=True, kw_only=True):
     version: str
 
 
+class MathHeader(Struct, frozen=True, kw_only=True):
+    """A header of math functions, with those of the matrix's glibc_clashes over which it could clash."""
+
+    path: str
+    functions: tuple[str, ...] = ()
+
+
 class Nvcc(Struct, kw_only=True):
     path: str
     home: str
     version: str = ""  # "12.4"; empty if it is not known
     limits: dict[Family, str] = {}  # the newest host compiler of each family that it accepts
     limits_origin: str = ""
+    math_header: MathHeader | None = None  # its crt/math_functions.h
+    # Only where it comes from wheels, which may each be of another release.
+    headers_version: str = ""
+    nvvm_version: str = ""
 
 
 class Toolchain(Struct, kw_only=True):
@@ -29,6 +40,37 @@ class Toolchain(Struct, kw_only=True):
     nvcc: Nvcc | None = None
     compiler: Compiler | None = None  # None: there is none, its version is not known, or the check is switched off
     compiler_chosen_by: str = ""
+    glibc_header: MathHeader | None = None  # the bits/mathcalls.h that the compiler includes
+
+
+class Program(Struct, frozen=True, kw_only=True):
+    """A compiler, as a package looks for it."""
+
+    path: str = ""  # empty if it finds none
+    variable: str = ""  # CC or CXX, if that is set
+    named: str = ""  # the program in that variable
+    usual: str = ""  # the path that it would find without the variable
+
+
+class LinkedLibrary(Struct, frozen=True, kw_only=True):
+    """A library that a package gives to the linker."""
+
+    package: str
+    name: str  # "cudart", for -lcudart
+    home: str  # the toolkit in which the package looks
+    copy: str = ""  # the library under another name, or in a folder that the linker does not search
+
+
+class JitTools(Struct, kw_only=True):
+    """What the packages of a Python environment would find when they compile at run time."""
+
+    c_compiler: Program
+    cxx_compiler: Program
+    python_base: str  # the prefix that should hold Python's headers
+    has_python_h: bool
+    lacks_libc_headers: bool = False
+    triton_cache: str = ""  # looked for only if something is missing, and empty unless it holds Triton's helper
+    unlinkable: list[LinkedLibrary] = []
 
 
 class Setting(Struct, frozen=True):
@@ -79,3 +121,4 @@ class Building(Struct, kw_only=True):
     nvccs: list[Nvcc] = []
     toolchain: Toolchain | None = None  # that of a build started from this shell
     caffe: Caffe | None = None
+    jit: JitTools | None = None  # None: nothing compiles at run time, or this was not read

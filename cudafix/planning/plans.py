@@ -24,6 +24,7 @@ from cudafix.planning.environments import (
     new_environment,
     variables_step,
 )
+from cudafix.planning.glibc import glibc_notes, glibc_steps
 from cudafix.planning.python_steps import PythonSteps
 from cudafix.planning.repositories import plan_of
 from cudafix.planning.targets import PlanTarget
@@ -227,6 +228,8 @@ def _steps(
             steps += caffe_steps(row, libraries, target, matrix)
             if not libraries.cudnn:
                 notes.append(why_no_cudnn(row, target, matrix))
+    if needs_compiler(solution.builds):
+        notes += glibc_notes(libraries, target, matrix)
     if not solution.builds and libraries.channel in _OF_NVIDIA and target.os == "linux":
         nvcc = f"{toolkit_home(libraries.cuda, target, matrix)}/bin/nvcc"
         notes.append(Note(f"Its nvcc will be {nvcc}; put that folder on PATH.", "shell-setup"))
@@ -262,6 +265,7 @@ def _system_steps(solution: Solution, target: PlanTarget, matrix: Matrix) -> lis
         steps = merged(steps)
     if compiles and libraries.channel != "conda" and target.os == "linux":  # conda's nvcc brings its own gcc
         steps += compiler_steps(cuda, target, matrix)
+        steps += glibc_steps(libraries, target, matrix)
     return steps
 
 

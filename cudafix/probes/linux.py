@@ -4,6 +4,7 @@ import copy
 from collections.abc import Sequence
 
 from compat_matrix import Matrix
+from compat_matrix.compiling import clashing_functions
 from cudafix.frameworks.caffe.config import TreeContext
 from cudafix.frameworks.caffe.linux import read_caffe
 from cudafix.host.machine import Host
@@ -23,6 +24,8 @@ from cudafix.probes.programs import probe_program
 from cudafix.probes.python import probe_python
 from cudafix.probes.system import probe_system, probe_user
 from cudafix.probes.toolchain.compilers import compiler_named, installed_compilers
+from cudafix.probes.toolchain.headers import glibc_math_header
+from cudafix.probes.toolchain.jit import probe_jit_tools
 from cudafix.probes.toolchain.nvcc import nvcc_at, nvcc_of, shell_toolchain, skips_compiler_check
 from cudafix.probes.toolkits import probe_toolkits
 from cudafix.probes.variables import probe_assignments, relevant_variables
@@ -62,15 +65,21 @@ class LinuxProbes:
         self.snapshot.late_assignments = probe_late_assignments(self._host, self.snapshot.python.value)
 
     def compilers(self) -> None:
-        host, building = self._host, self.snapshot.building
+        host, matrix, snapshot = self._host, self._matrix, self.snapshot
+        building = snapshot.building
         try:
-            building.nvccs = [
-                nvcc_of(host, self._matrix, toolkit) for toolkit in self.snapshot.toolkits if toolkit.nvcc
-            ]
-            building.toolchain = shell_toolchain(host, building.nvccs)
+            toolkits = [toolkit for toolkit in snapshot.toolkits if toolkit.nvcc]
+            building.nvccs = [nvcc_of(host, matrix, toolkit, snapshot.packages) for toolkit in toolkits]
+            building.toolchain = toolchain = shell_toolchain(host, building.nvccs)
+            if toolchain.nvcc:
+                toolchain.glibc_header = glibc_math_header(host, toolchain, clashing_functions(matrix))
             building.compilers = installed_compilers(host) if building.nvccs else []
         except Unknown as error:
-            self.snapshot.skipped.append(Skip("toolkit.compiler-unsupported", str(error)))
+            snapshot.skipped.append(Skip("toolkit.compiler-unsupported", str(error)))
+        try:
+            building.jit = probe_jit_tools(host, matrix, snapshot)
+        except Unknown as error:
+            snapshot.skipped.append(Skip("toolkit.headers-missing", str(error)))
 
     def caffe(self, asked: str, program: str) -> None:
         recorded = Files(self.snapshot.files, self._host.disk)

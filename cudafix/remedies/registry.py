@@ -27,10 +27,13 @@ from cudafix.remedies.packages.caps import for_broken_caps
 from cudafix.remedies.packages.conflicts import for_shared_files
 from cudafix.remedies.packages.gpu_support import for_left_windows
 from cudafix.remedies.packages.kernels import for_ptx_too_new
+from cudafix.remedies.packages.known_bad import for_bad_release
 from cudafix.remedies.packages.misfits import for_misfit
 from cudafix.remedies.packages.replacements import for_wrong_build
 from cudafix.remedies.packages.torch_addons import for_broken_pins
 from cudafix.remedies.steps import Remedy, advice_step
+from cudafix.remedies.toolchain.headers import for_glibc_clash, for_mixed_wheels
+from cudafix.remedies.toolchain.jit import for_missing_tools, for_unlinkable
 from cudafix.remedies.toolchain.libdevice import for_no_libdevice
 from cudafix.remedies.toolchain.msvc import for_other_toolset
 from cudafix.remedies.toolchain.nvcc import for_wrong_compiler, for_wrong_toolkit
@@ -63,9 +66,12 @@ from cudafix.rules.packages.caps import BrokenCaps
 from cudafix.rules.packages.conflicts import SharedFiles
 from cudafix.rules.packages.gpu_support import LeftWindows
 from cudafix.rules.packages.kernels import PtxTooNew
+from cudafix.rules.packages.known_bad import BadRelease
 from cudafix.rules.packages.misfits import Misfit
 from cudafix.rules.packages.subjects import WrongBuild
 from cudafix.rules.packages.torch_addons import BrokenPins
+from cudafix.rules.toolchain.headers import ClashesWithGlibc, MixedWheels
+from cudafix.rules.toolchain.jit import MissingTools, Unlinkable
 from cudafix.rules.toolchain.libdevice import NoLibdevice
 from cudafix.rules.toolchain.msvc import OtherToolset
 from cudafix.rules.toolchain.nvcc import WrongCompiler, WrongToolkit
@@ -92,12 +98,17 @@ _REMEDIES: dict[type, Remedy] = {
     Misfit: for_misfit,
     BrokenPins: for_broken_pins,
     BrokenCaps: for_broken_caps,
+    BadRelease: for_bad_release,
     WrongCudnn: for_wrong_cudnn,
     CaffeFault: for_caffe,
     NotRebuilt: for_not_rebuilt,
+    MixedWheels: for_mixed_wheels,
+    ClashesWithGlibc: for_glibc_clash,
     WrongToolkit: for_wrong_toolkit,
     WrongCompiler: for_wrong_compiler,
     OtherToolset: for_other_toolset,
+    MissingTools: for_missing_tools,
+    Unlinkable: for_unlinkable,
     NoLibdevice: for_no_libdevice,
     TooOld: for_too_old,
     PtxTooNew: for_ptx_too_new,

@@ -46,11 +46,12 @@ from cudafix.rules.packages import (
     conflicts,
     gpu_support,
     kernels,
+    known_bad,
     numpy_builds,
     torch_addons,
 )
 from cudafix.rules.platforms import PlatformName
-from cudafix.rules.toolchain import libdevice, nvcc
+from cudafix.rules.toolchain import headers, jit, libdevice, nvcc
 
 Judge = Callable[[CheckContext], Iterable[Finding | Skip]]
 
@@ -174,6 +175,7 @@ RULES = (
     _everywhere(torch_addons.pin_findings, "framework.package-conflict", needs_files=False),
     _everywhere(numpy_builds.numpy_findings, "framework.package-conflict"),
     _everywhere(caps.cap_findings, "framework.package-conflict", needs_files=False),
+    _everywhere(known_bad.known_bad_findings, "framework.known-bad", needs_files=False),
     _linux(cudnn.cudnn_findings, "cudnn.version-mismatch", "gpu.arch-unsupported"),
     # What compiles
     _linux(
@@ -186,6 +188,8 @@ RULES = (
         "toolkit.compiler-unsupported",
         "library.missing",
     ),
+    _linux(headers.mixed_wheel_findings, "toolkit.version-mismatch"),
+    _linux(headers.glibc_findings, "toolkit.glibc-unsupported"),
     _everywhere(
         nvcc.toolchain_findings,
         "toolkit.missing",
@@ -194,6 +198,9 @@ RULES = (
         "gpu.arch-unsupported",
         needs_files=False,
     ),
+    _linux(jit.missing_tool_findings, "toolkit.headers-missing"),
+    _linux(jit.missing_nvcc_findings, "toolkit.missing"),
+    _linux(jit.unlinkable_findings, "link.missing", "library.missing"),
     _everywhere(libdevice.libdevice_findings, "toolkit.libdevice-missing"),
     # What the frameworks load
     _linux(preloading.preloading_findings, "library.not-on-path"),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from compat_matrix import Matrix
+from compat_matrix.compiling import glibc_clashes
 from compat_matrix.cuda import cudnn_runs_on
 from compat_matrix.rows import CondaPackage, Cudnn
 from cudafix.frameworks.builds import Build, Channel
@@ -11,6 +12,8 @@ from cudafix.solver.availability import has_cuda_archives, has_cudnn_archives, r
 from cudafix.solver.request import StackRequest
 from cudafix.solver.solution import Libraries
 from cudafix.solver.target import Environment, Target
+
+_NEWEST_GLIBC = "2.99"  # stands for that of a rolling distribution
 
 
 def channel_has_cuda(channel: Channel, cuda: str, target: Target, matrix: Matrix, *, compiler: bool = False) -> bool:
@@ -83,7 +86,34 @@ def choose_libraries(
     if torch and _serves(torch, others, matrix):
         is_accepted = _all_accept(torch.cudnn, builds, request, matrix)
         return Libraries(torch.cudas[0], torch.cudnn, "torch") if is_accepted else None
-    return _from_first_channel(builds, cudas, request, environment, target, matrix)
+    chosen = _from_first_channel(builds, cudas, request, environment, target, matrix)
+    is_nvidias = chosen is not None and chosen.channel not in ("installed", "conda")
+    if chosen and is_nvidias and needs_compiler(builds) and glibc_clash(chosen.cuda, target, matrix):
+        return _avoiding_glibc_clash(builds, cudas, request, environment, target, matrix) or chosen
+    return chosen
+
+
+def glibc_clash(cuda: str, target: Target, matrix: Matrix) -> list[str]:
+    """Return the functions over which a release's headers clash with those of the target's glibc."""
+    glibc = _NEWEST_GLIBC if target.distro.is_rolling else target.system.glibc
+    return [name for row in glibc_clashes(matrix, cuda, glibc) for name in row.functions]
+
+
+def _avoiding_glibc_clash(
+    builds: Sequence[Build],
+    cudas: Sequence[str],
+    request: StackRequest,
+    environment: Environment | None,
+    target: Target,
+    matrix: Matrix,
+) -> Libraries | None:
+    """Choose a release that compiles on this system, or else conda's, whose compiler has its own glibc headers."""
+    suitable = [cuda for cuda in cudas if not glibc_clash(cuda, target, matrix)]
+    chosen = _from_first_channel(builds, suitable, request, environment, target, matrix)
+    has_conda = any(tool != "uv" for tool in target.tools)
+    if chosen or builds or not has_conda:
+        return chosen
+    return _from_first_channel(builds, cudas, request, environment, target, matrix, only="conda")
 
 
 def _from_first_channel(
@@ -93,11 +123,13 @@ def _from_first_channel(
     environment: Environment | None,
     target: Target,
     matrix: Matrix,
+    only: Channel | None = None,
 ) -> Libraries | None:
     """Return the libraries of the first channel that has a CUDA, and a cuDNN that every build accepts."""
     others = [build for build in builds if build.framework != "torch"]
     needs_cudnn = request.names("cudnn") or any(build.cudnn for build in others)
-    for channel in _channels(others, environment, target):
+    channels = [only] if only else _channels(others, environment, target)
+    for channel in channels:
         for cuda in _in_order(cudas, others, channel, environment, target, matrix):
             if not channel_has_cuda(channel, cuda, target, matrix, compiler=needs_compiler(builds)):
                 continue

@@ -6,11 +6,13 @@ import re
 from collections.abc import Sequence
 
 from compat_matrix import Matrix
+from compat_matrix.compiling import clashing_functions
 from cudafix.host.machine import Host
-from cudafix.model.snapshot import Toolkit
+from cudafix.model.snapshot import Package, Toolkit
 from cudafix.model.toolchain import Compiler, Family, Nvcc, Toolchain
 from cudafix.model.versions import release
 from cudafix.probes.toolchain.compilers import compiler_named
+from cudafix.probes.toolchain.headers import toolkit_math_header
 from cudafix.probes.toolkits import nvcc_behind
 
 USUAL_HOME = "/usr/local/cuda"
@@ -20,20 +22,32 @@ _GUARD = re.compile(r"^[ \t]*#[ \t]*if(.*)\n\s*#[ \t]*error(.*)", re.M)
 _CCBIN = re.compile(r"(?:-ccbin|--compiler-bindir)[= ]+['\"]?([^\s'\"]+)")
 
 
-def nvcc_of(host: Host, matrix: Matrix, toolkit: Toolkit) -> Nvcc:
-    """Describe a toolkit's nvcc. Its compiler limits come from its own header, or else from the matrix."""
-    version = release(toolkit.version.value or "")
+def nvcc_of(host: Host, matrix: Matrix, toolkit: Toolkit, packages: Sequence[Package]) -> Nvcc:
+    """Describe a toolkit's nvcc."""
     home = toolkit.nvcc.removesuffix("/bin/nvcc")  # wheels put the toolkit one folder below `toolkit.home`
+    nvcc = Nvcc(path=toolkit.nvcc, home=home, version=release(toolkit.version.value or ""))
+    if toolkit.kind == "wheels":  # the toolkit has the version of the runtime's wheel, which holds the headers
+        site = posixpath.dirname(toolkit.home)
+        releases = {package.name: release(package.version) for package in packages if package.location == site}
+        nvcc.headers_version = nvcc.version
+        nvcc.version = releases.get("nvidia-cuda-nvcc", nvcc.version)
+        nvcc.nvvm_version = releases.get("nvidia-nvvm", "")
+    nvcc.limits, nvcc.limits_origin = _compiler_limits(host, matrix, home, nvcc.version)
+    nvcc.math_header = toolkit_math_header(host, home, clashing_functions(matrix))
+    return nvcc
+
+
+def _compiler_limits(host: Host, matrix: Matrix, home: str, version: str) -> tuple[dict[Family, str], str]:
+    """Return an nvcc's compiler limits and their origin: its own header, or else the matrix."""
     for pattern in _HEADERS:
         for header in host.files.glob(f"{glob.escape(home)}/{pattern}"):
-            limits = limits_in(host.text(header))
-            return Nvcc(path=toolkit.nvcc, home=home, version=version, limits=limits, limits_origin=header)
+            return limits_in(host.text(header)), header
     families: tuple[Family, ...] = ("gcc", "clang")
     limits = {}
     for family in families:
         if version and (limit := matrix.compiler_limit(version, family)):
             limits[family] = limit
-    return Nvcc(path=toolkit.nvcc, home=home, version=version, limits=limits, limits_origin="the matrix")
+    return limits, "the matrix"
 
 
 def limits_in(header: str) -> dict[Family, str]:

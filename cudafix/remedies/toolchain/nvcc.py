@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from cudafix.actions.plan import Step
 from cudafix.model.activation import VariableEdit
 from cudafix.model.findings import Finding
-from cudafix.model.toolchain import Nvcc
+from cudafix.model.toolchain import Nvcc, Toolchain
 from cudafix.model.versions import between, major, numbers, release
 from cudafix.planning.plans import plan_stack
 from cudafix.planning.repositories import install_step
@@ -48,21 +48,29 @@ def _linux_toolkit_steps(context: CheckContext, finding: Finding, fault: WrongTo
     variable = toolchain.chosen_by if toolchain.home else "CUDA_HOME"
     if fitting:
         nvcc = next((nvcc for nvcc in fitting if nvcc.version == release(fault.cuda)), fitting[0])
-        reason = f"CUDA {nvcc.version} is installed there, and fits."
-        yield change_variable(context, finding, VariableEdit(variable, value=nvcc.home), reason)
-        if toolchain.chosen_by == "PATH" and nvcc.home != "/usr":
-            edit = VariableEdit("PATH", prepend=(f"{nvcc.home}/bin",))
-            yield change_variable(context, finding, edit, "make and CMake take the first nvcc on PATH.")
+        yield from point_builds_at(context, finding, toolchain, nvcc)
     elif not fault.is_needed:
         yield change_variable(context, finding, VariableEdit(variable, value=""), "Nothing installed here needs it.")
     else:
-        yield from _install_toolkit(context, finding, fault.cuda, variable)
+        versions = f"=={release(fault.cuda)}.*" if fault.cuda else ""
+        yield from install_toolkit(context, finding, versions, variable)
 
 
-def _install_toolkit(context: CheckContext, finding: Finding, wanted: str, variable: str) -> Iterator[Step | str]:
-    """Install the CUDA release `wanted`, or any that fits if that is empty. The driver stays."""
+def point_builds_at(context: CheckContext, finding: Finding, toolchain: Toolchain, nvcc: Nvcc) -> Iterator[Step]:
+    """Change the environment variables that chose `toolchain`, so that builds take another installed nvcc."""
+    variable = toolchain.chosen_by if toolchain.home else "CUDA_HOME"
+    reason = f"CUDA {nvcc.version} is installed there, and fits."
+    yield change_variable(context, finding, VariableEdit(variable, value=nvcc.home), reason)
+    if toolchain.chosen_by == "PATH" and nvcc.home != "/usr":
+        edit = VariableEdit("PATH", prepend=(f"{nvcc.home}/bin",))
+        yield change_variable(context, finding, edit, "make and CMake take the first nvcc on PATH.")
+
+
+def install_toolkit(
+    context: CheckContext, finding: Finding, versions: str, variable: str, why: str = ""
+) -> Iterator[Step | str]:
+    """Install a CUDA release that a specifier admits, or any that fits if it is empty. The driver stays."""
     target = replace(target_for(context), may_change_driver=False)
-    versions = f"=={release(wanted)}.*" if wanted else ""
     plan = plan_stack([Spec("cuda", versions)], target, context.matrix)
     yield from (fixing(finding, step) for step in plan.steps)
     yield from plan.conflicts
@@ -70,7 +78,7 @@ def _install_toolkit(context: CheckContext, finding: Finding, wanted: str, varia
     if cuda:
         prefixes = (getattr(step.action, "prefix", "") for step in plan.steps)
         home = next(filter(None, prefixes), "") or toolkit_home(cuda, target, context.matrix)
-        reason = "Once it is there, `cudafix repair` can make that permanent for this environment."
+        reason = f"{why} Once it is there, `cudafix repair` can make that permanent for this environment.".strip()
         yield by_hand(finding, f"Set {variable} to {home}, and put its bin first on PATH", reason)
 
 

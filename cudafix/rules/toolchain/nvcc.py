@@ -14,6 +14,7 @@ from cudafix.rules.context import CheckContext, cached_per_context
 from cudafix.rules.packages import architectures
 from cudafix.rules.packages.replacements import staying_framework
 from cudafix.rules.packages.subjects import capabilities, gpus_with, usable_gpus
+from cudafix.rules.toolchain.jit_packages import jit_users
 
 NOTHING = "Nothing, unless you compile CUDA code here."
 
@@ -94,15 +95,32 @@ def toolchain_findings(context: CheckContext) -> list[Finding]:
     torch_cuda = torch.cuda.value if torch else None
     build = _Build(building.toolchain, torch_cuda or "", packages)
     nvcc = building.toolchain.nvcc
-    if nvcc:
-        finding = (
-            _other_major(context, build, nvcc)
-            or _cannot_target(context, build, nvcc)
-            or _rejected(context, build, nvcc)
-        )
-    else:
+    if not nvcc:
         finding = _missing(context, build)
+        return [finding] if finding else []
+    finding = _other_major(context, build, nvcc)
+    # FlashInfer runs nvcc by itself: it takes another major than PyTorch's, but needs an nvcc that works.
+    others = [user.package.name for user in jit_users(context, "nvcc") if user.package.name not in packages]
+    if not finding or (others and finding.severity == "info"):
+        build = build._replace(packages=[*packages, *others])
+        finding = _cannot_target(context, build, nvcc) or _rejected(context, build, nvcc) or finding
     return [finding] if finding else []
+
+
+def is_there_to_compile(context: CheckContext) -> bool:
+    """Tell whether anything shows that the nvcc which a build would pick gets used."""
+    building = context.snapshot.building
+    toolchain = building.toolchain
+    if not toolchain or not toolchain.nvcc:
+        return False
+    if building.caffe or _is_wanted(context, _Build(toolchain, "", compiling_packages(context))):
+        return True
+    return _is_only_a_compiler(context, toolchain, toolchain.nvcc)
+
+
+def _is_only_a_compiler(context: CheckContext, toolchain: Toolchain, nvcc: Nvcc) -> bool:
+    """Tell whether a toolkit is on PATH though nothing loads libraries from it."""
+    return toolchain.chosen_by == "PATH" and not _supplies_a_runtime(context, nvcc)
 
 
 def _is_wanted(context: CheckContext, build: _Build) -> bool:
@@ -192,9 +210,8 @@ def _rejected(context: CheckContext, build: _Build, nvcc: Nvcc) -> Finding | Non
     evidence = rejection(toolchain)
     if not evidence or not toolchain.compiler:
         return None
-    # A toolkit on PATH that nothing loads libraries from can only be there to compile.
-    is_there_to_compile = toolchain.chosen_by == "PATH" and not _supplies_a_runtime(context, nvcc)
-    is_due = _is_wanted(context, build) or toolchain.compiler_chosen_by != "PATH" or is_there_to_compile
+    is_chosen = toolchain.compiler_chosen_by != "PATH"
+    is_due = _is_wanted(context, build) or is_chosen or _is_only_a_compiler(context, toolchain, nvcc)
     advice = "Give nvcc an older compiler with -ccbin. The system's own stays the default."
     return new_finding(
         "toolkit.compiler-unsupported",

@@ -1,0 +1,54 @@
+"""The installed packages that compile as they run, and how much a failure to compile matters to them."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from compat_matrix.rows import JitPackage
+from cudafix.model.findings import Severity
+from cudafix.model.snapshot import Package
+from cudafix.model.versions import between
+from cudafix.model.wording import listing
+from cudafix.rules.context import CheckContext
+from cudafix.rules.packages.subjects import framework, usable_gpus
+
+Tool = Literal["triton", "nvcc"]
+
+
+class JitUser(NamedTuple):
+    package: Package
+    row: JitPackage
+    is_essential: bool  # its first kernel has to be compiled
+
+
+def jit_users(context: CheckContext, tool: Tool) -> list[JitUser]:
+    """List the packages that would compile with a tool here. Without a GPU, or a PyTorch for one, none would."""
+    snapshot, torch = context.snapshot, framework(context, "torch")
+    if context.platform.name != "linux" or not usable_gpus(context) or not torch or torch.cuda.is_absent:
+        return []
+    if tool == "triton" and not snapshot.wheel("triton"):
+        return []
+    users = []
+    for row in context.matrix.rows(JitPackage):
+        package = snapshot.wheel(row.package)
+        if row.tool != tool or not package:
+            continue
+        if tool == "nvcc" and package.files:  # its kernels were compiled when it was built
+            continue
+        is_prebuilt = any(snapshot.wheel(name) for name in row.prebuilt_by)
+        is_essential = row.essential and between(package.version, row.first, "") and not is_prebuilt
+        users.append(JitUser(package, row, is_essential))
+    return users
+
+
+def severity_for(users: Sequence[JitUser]) -> Severity:
+    return "error" if any(user.is_essential for user in users) else "warning"
+
+
+def why_it_matters(users: Sequence[JitUser]) -> tuple[str, ...]:
+    """Return the evidence that these packages compile."""
+    essential = [user.package.name for user in users if user.is_essential]
+    if essential:
+        return (f"The first kernel of {listing(essential)} is compiled at run time, and would fail.",)
+    if users:
+        return (f"Some kernels of {listing(user.package.name for user in users)} are compiled at run time.",)
+    return ()
