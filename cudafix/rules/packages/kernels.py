@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from compat_matrix import coverage
 from cudafix.faults import new_finding
+from cudafix.frameworks.extensions.choosing import is_plugin
 from cudafix.frameworks.kernel_fit import binary_runs_on, bulk_targets, deciding_binaries, group_runs_on, runs_on
 from cudafix.frameworks.names import part_of
 from cudafix.model.findings import Finding, Severity, Superseded, of_workload
@@ -37,6 +38,7 @@ class PtxTooNew(Struct, frozen=True):
 
     package: Package
     cuda: str  # the oldest release whose driver can; empty if that is newer than the matrix
+    newest_isa: str  # that the present driver compiles
 
 
 def kernel_findings(context: CheckContext) -> Iterator[Finding | Skip]:
@@ -66,7 +68,7 @@ def _goes_with_its_framework(context: CheckContext, package: Package) -> bool:
 
 
 def _no_kernels(context: CheckContext, workload: Workload, package: Package, sms: list[int]) -> Iterator[Finding]:
-    is_optional = bool(_OPTIONAL.fullmatch(package.name))
+    is_optional = _is_optional(workload, package)
     starts_at_hopper = not any(runs_on(workload.kernels, sm) for sm in _BEFORE_HOPPER)
     if (is_optional or starts_at_hopper) and _is_a_dependency(context, package):
         return  # it came with a package that runs on more GPUs than this part of it does
@@ -91,6 +93,16 @@ def _no_kernels(context: CheckContext, workload: Workload, package: Package, sms
         explains=(Superseded(of_workload("driver.too-old", workload.name)),) if severity == "error" else (),
         detail=misfits.Misfit(package, "kernels") if severity == "error" else None,
     )
+
+
+def _is_optional(workload: Workload, package: Package) -> bool:
+    """Tell whether the package works without its kernels: it is known to, or they are all in plugins."""
+    if _OPTIONAL.fullmatch(package.name):
+        return True
+    essential = {binary.path for binary in workload.binaries if binary.essential}
+    paths = [binary.path for binary in workload.kernels]
+    in_wheel = [path[len(package.location) + 1 :].replace("\\", "/") for path in paths]
+    return essential.isdisjoint(paths) and all(map(is_plugin, in_wheel))
 
 
 def _is_a_dependency(context: CheckContext, package: Package) -> bool:
@@ -124,7 +136,7 @@ def _judge_ptx(
 
     cases = [(binary, sm) for sm in sms for binary in workload.kernels if _too_new(binary, sm, limit)]
     for severity in ("error", "warning", "info"):
-        worst = [(binary, sm) for binary, sm in cases if _harm(workload, binary, sm, limit) == severity]
+        worst = [(binary, sm) for binary, sm in cases if _harm(workload, package, binary, sm, limit) == severity]
         if worst:
             binary = worst[0][0]
             affected = [sm for each, sm in worst if each is binary]
@@ -137,13 +149,13 @@ def _too_new(binary: KernelBinary, sm: int, limit: str) -> list[KernelGroup]:
     return [group for group in binary.groups if group_runs_on(group, sm) and not group_runs_on(group, sm, limit)]
 
 
-def _harm(workload: Workload, binary: KernelBinary, sm: int, limit: str) -> Severity:
+def _harm(workload: Workload, package: Package, binary: KernelBinary, sm: int, limit: str) -> Severity:
     """Return an error if the package's first work fails, a warning if one library is lost, and otherwise info."""
-    if _OPTIONAL.fullmatch(workload.package):
+    if _is_optional(workload, package):
         return "info"
     if binary_runs_on(binary, sm, limit) or not binary_runs_on(binary, sm):
         return "info"
-    if not runs_on(workload.kernels, sm, limit, workload.package):
+    if not runs_on(workload.kernels, sm, limit, package.name):
         return "error"
     if ntpath.basename(binary.path).startswith(_VLLM_ATTENTION):
         return "info" if _vllm_has_other_attention(workload, sm) else "error"
@@ -166,7 +178,7 @@ def _ptx_finding(
     driver: str,
     limit: str,
 ) -> Finding:
-    harm = _harm(workload, binary, sms[0], limit)
+    harm = _harm(workload, package, binary, sms[0], limit)
     lost = _too_new(binary, sms[0], limit)
     isa = max((group.ptx_isa for group in lost), key=numbers)
     cuda = context.matrix.cuda_for_ptx(isa) or ""
@@ -200,5 +212,5 @@ def _ptx_finding(
         advice=f"Install a build of {package.name} for an older CUDA or with code for {targets}, or a newer driver.",
         workloads=(workload.name,),
         explains=(Superseded(of_workload("driver.minor-compatibility", workload.name)),),
-        detail=PtxTooNew(package, cuda),
+        detail=PtxTooNew(package, cuda, limit),
     )

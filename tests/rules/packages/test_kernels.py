@@ -83,6 +83,12 @@ def test_an_accelerator_that_callers_choose_is_only_mentioned(machine, name):
     assert machine.faults(info=True) == [(ARCH, "info")]
 
 
+def test_a_plugin_that_the_import_does_not_load_is_no_fault(machine):
+    with_torch(machine, T4)
+    install(machine, "trainer", {"trainer/plugins/fast.so": FROM_AMPERE})
+    assert machine.faults() == []
+
+
 def test_kernels_that_cannot_be_read_are_skipped(machine):
     with_torch(machine, T4)
     install(machine, "fused-ops", FROM_AMPERE + b"something else altogether")
@@ -141,3 +147,12 @@ def test_a_snapshot_carries_the_kernels(machine, tmp_path):
     machine.run("snapshot", "-o", tmp_path / "t4.json")
     report = cudafix("check", "--json", "--from", tmp_path / "t4.json").json
     assert [finding["id"] for finding in report["findings"]] == [ARCH]
+
+
+def test_a_release_with_older_ptx_comes_before_any_change_of_driver(machine):
+    equip(machine, H100, driver="550.144.03").torch("2.5.1", "12.4.127", "9.1.0.70", "sm_80 sm_90")
+    library = with_kernels("", ["libcudart.so.12"], kernel_bundle("sm_86 compute_86", isa="8.7"))
+    machine.wheel("ctranslate2", "4.8.5", {"ctranslate2/_ext.cpython-311-x86_64-linux-gnu.so": library})
+    assert machine.faults() == [(TOO_OLD, "error")]
+    (command,) = machine.commands()
+    assert "ctranslate2==4.5.0" in command
