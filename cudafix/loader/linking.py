@@ -53,7 +53,7 @@ class Linker:
             if not scope.is_whole:
                 continue
             paths = dict.fromkeys(map(self.real_path, (*scope.shared, *scope.local)))
-            for binary in fresh:
+            for binary in reversed(fresh):  # libraries before their users, as the loader goes
                 symbols = self._missing(binary, scope, paths)
                 if symbols:
                     yield Unlinked(binary, symbols, scope)

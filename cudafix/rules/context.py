@@ -93,8 +93,12 @@ class CheckContext:
         return (Dependency(workload, lookup) for workload, process in self.processes for lookup in process.lookups)
 
     def owner(self, path: str) -> Package | None:
-        """Return the installed package that lists a file."""
-        return self._owners.get(self.files.resolve_parent(path))
+        """Return the installed package that lists a file. Of two wheels that do, it is the one that came last."""
+        path = self.files.resolve_parent(path)
+        owner = self._owners.get(path)
+        if owner and owner.sizes:
+            return self.linker.wheel_of(path) or owner
+        return owner
 
     @cached_property
     def _owners(self) -> dict[str, Package]:

@@ -8,14 +8,19 @@ from cudafix.model.findings import Finding
 from cudafix.planning.privileges import privilege_for
 from cudafix.planning.simulation import is_safe_fix
 from cudafix.remedies.libraries.search_path import drop_from_variable
-from cudafix.remedies.steps import advice_step, reinstall
+from cudafix.remedies.steps import advice_step, pip_steps, reinstall
 from cudafix.rules.context import CheckContext
 from cudafix.rules.libraries.symbol_versions import OldCondaLibrary, OldCopyFirst
-from cudafix.rules.libraries.symbols import Altered
+from cudafix.rules.libraries.symbols import Altered, OldWheel
 
 
 def for_altered(context: CheckContext, finding: Finding, fault: Altered) -> Iterator[Step]:
     yield reinstall(context, finding, fault.package)
+
+
+def for_old_wheel(context: CheckContext, finding: Finding, fault: OldWheel) -> Iterator[Step]:
+    title = f"Upgrade {fault.package.name}"
+    yield from pip_steps(context, finding, title, f"{finding.summary}.", "install", [fault.requirement])
 
 
 def for_old_conda_library(context: CheckContext, finding: Finding, fault: OldCondaLibrary) -> Iterator[Step]:

@@ -61,7 +61,7 @@ class GlibcLoader:
             for lookup in _asking(process, library)
         ]
         if resolutions:
-            return resolutions
+            return _without_repeats(context, resolutions)
         # Nothing asks for it, so show what a dlopen would get.
         name = library if ".so" in library else f"lib{library.removeprefix('lib')}.so"
         for asker, process in askers:
@@ -93,6 +93,13 @@ class GlibcLoader:
             if context.files.real(path) not in seen:
                 considered.append(Considered(path, "", "not searched"))
         return [place._replace(path=tidy(context, place.path)) for place in considered]
+
+
+def _without_repeats(context: CheckContext, resolutions: list[Resolution]) -> list[Resolution]:
+    """Leave out an extension's answer where it only repeats that of the framework which it imports first."""
+    titles = {workload.name: workload.title for workload in context.snapshot.workloads}
+    beneath = {workload.title: titles.get(workload.on_top_of) for workload in context.snapshot.workloads}
+    return [each for each in resolutions if each._replace(asker=beneath.get(each.asker) or "") not in resolutions]
 
 
 def _considered(candidate: Candidate, lookup: Lookup) -> Considered:

@@ -1,11 +1,14 @@
 """The binaries that load, and then lack a symbol."""
 
 import posixpath
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
+from cudafix.frameworks.extensions.binaries import is_torch_library
+from cudafix.frameworks.extensions.choosing import is_plugin
 from cudafix.loader.linking import Unlinked
 from cudafix.loader.process import ProcessModel
 from cudafix.loader.scopes import Scope
@@ -13,8 +16,10 @@ from cudafix.loader.search import Loaded
 from cudafix.model.errors import Unknown
 from cudafix.model.files import Symbol
 from cudafix.model.requirements import name_of
-from cudafix.model.snapshot import Package, Workload
+from cudafix.model.snapshot import DlopenCall, Package, Workload
 from cudafix.rules.context import CheckContext, cached_per_context
+
+_OF_TORCH = re.compile(r"_Z(T[VISWH]|GV)?Z?N?[KRO]*(3c10|2at|5torch|6caffe2|4c10d)|aoti_torch_|torch_|THP")
 
 
 class LinkFailure(NamedTuple):
@@ -25,6 +30,7 @@ class LinkFailure(NamedTuple):
     binary: Loaded
     symbols: tuple[Symbol, ...]
     scope: Scope
+    is_optional: bool = False  # the package may work without this binary
 
     @property
     def stops_loading(self) -> bool:
@@ -46,6 +52,7 @@ def linked(context: CheckContext) -> Linked:
             continue
         try:
             result.failures.extend(_failures(context, workload, process))
+            result.failures.extend(_optional_failures(context, workload, process))
         except Unknown as error:
             result.unknown[workload.name] = error
     return result
@@ -53,16 +60,25 @@ def linked(context: CheckContext) -> Linked:
 
 def links(context: CheckContext, name: str) -> bool | None:
     """Tell whether a workload's binaries find all their symbols. None if they were not judged, or do not all load."""
-    process = next((process for workload, process in context.processes if workload.name == name), None)
-    if not process or name in linked(context).unknown:
+    judged = next((pair for pair in context.processes if pair[0].name == name), None)
+    if not judged or name in linked(context).unknown:
         return None
-    if any(failure.workload.name == name for failure in linked(context).failures):
-        return False
-    workload = next(workload for workload, _ in context.processes if workload.name == name)
-    own = {binary.path for binary in workload.binaries}
-    if own and not any(binary.path in own for scope in process.scopes for binary in scope.local):
-        return None  # none of them is certain to be loaded
-    return all(scope.is_whole for scope in process.scopes if scope is process.scopes[0] or not scope.is_lazy) or None
+    workload, process = judged
+    failures = linked(context).failures
+    failed = {failure.binary.path for failure in failures if failure.workload is workload}
+    failed_beneath = {failure.binary.path for failure in failures if failure.workload.name == workload.on_top_of}
+    if failed:
+        return False if failed - failed_beneath else None
+    if workload.binaries and not any(binary.essential for binary in workload.binaries):
+        return None
+    # What is opened lazily after the start, such as cuDNN's parts, is no binary of the workload's own.
+    own_scopes = [process.scopes[0], *(scope for scope in process.scopes if not scope.is_lazy)]
+    return True if all(scope.is_whole for scope in own_scopes) else None
+
+
+def is_of_torch(symbol: Symbol) -> bool:
+    """Tell whether a symbol is in one of PyTorch's namespaces, or in its C interface."""
+    return _OF_TORCH.match(symbol.name) is not None
 
 
 def package_of(context: CheckContext, binary: Loaded) -> Package | None:
@@ -77,6 +93,31 @@ def _failures(context: CheckContext, workload: Workload, process: ProcessModel) 
         symbols = _beyond_doubt(context, workload, process, unlinked)
         if symbols:
             yield LinkFailure(workload, process, unlinked.binary, symbols, unlinked.scope)
+
+
+def _optional_failures(context: CheckContext, workload: Workload, process: ProcessModel) -> list[LinkFailure]:
+    """Judge a package of which no binary is known to be essential: is every one that uses PyTorch built for another?"""
+    package = context.snapshot.wheel(workload.package)
+    if not package or not workload.on_top_of or any(binary.essential for binary in workload.binaries):
+        return []
+    failures = []
+    for binary in workload.binaries:
+        elf = context.files.elf(binary.path)
+        is_optional_part = is_plugin(posixpath.relpath(binary.path, package.location))
+        if not elf or is_optional_part or not any(map(is_torch_library, elf.needed)):
+            continue
+        trial = process.fork()
+        trial.open(DlopenCall(binary.path))
+        found = [failure for failure in _failures(context, workload, trial) if _is_from(context, failure, package)]
+        found = [failure._replace(is_optional=True) for failure in found if any(map(is_of_torch, failure.symbols))]
+        if not found:
+            return []
+        failures += found
+    return failures
+
+
+def _is_from(context: CheckContext, failure: LinkFailure, package: Package) -> bool:
+    return context.linker.real_path(failure.binary) in package.files
 
 
 def _beyond_doubt(

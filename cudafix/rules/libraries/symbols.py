@@ -18,7 +18,7 @@ from cudafix.model.snapshot import Package, Skip
 from cudafix.model.wording import count, first_few
 from cudafix.rules.context import CheckContext, cached_per_context
 from cudafix.rules.driver.installed import is_stub
-from cudafix.rules.libraries.linking import LinkFailure, linked, package_of
+from cudafix.rules.libraries.linking import LinkFailure, is_of_torch, linked, package_of
 from cudafix.rules.libraries.origins import how_reached
 from cudafix.rules.libraries.shadowing import Shadowed
 from cudafix.rules.packages.conflicts import SharedFiles, shared_file_findings
@@ -30,7 +30,7 @@ from cudafix.rules.packages.torch_addons import BrokenPins
 ID = "library.symbol-missing"
 _CONFLICT = "framework.package-conflict"
 
-_OF_TORCH = re.compile(r"_Z(T[VISWH]|GV)?Z?N?[KRO]*(3c10|2at|5torch|6caffe2|4c10d)|aoti_torch_|torch_|THP")
+_NVJITLINK = re.compile(r"__nvJitLink[A-Za-z]+_(\d\d)_(\d+)")
 # c10::Error's constructor, which takes a std::string. Every PyTorch has it in exactly one of these forms.
 _ABI_MARKS = {
     "old": Symbol("_ZN3c105ErrorC2ENS_14SourceLocationESs"),
@@ -43,6 +43,13 @@ class Altered(Struct, frozen=True):
     """A package's library is not the file that it installed."""
 
     package: Package
+
+
+class OldWheel(Struct, frozen=True):
+    """A wheel lacks a symbol that came with a later release, which `requirement` asks for."""
+
+    package: Package
+    requirement: str
 
 
 def symbol_findings(context: CheckContext) -> Iterator[Finding | Skip]:
@@ -108,13 +115,15 @@ def _finding(
     names = [name for name in dict.fromkeys(readable(other.name) for other in others) if name != readable(first.name)]
     if names:
         evidence.append(f"The same goes for {first_few(names, 3)}.")
-    if failure.stops_loading:
+    if failure.is_optional:
+        effect = f"So none of {failure.workload.title}'s code for PyTorch loads, though it may import without it."
+    elif failure.stops_loading:
         effect = f"So {failure.workload.title} fails to load, with an undefined symbol."
     else:
         effect = f"So {failure.workload.title} starts, and dies if it calls that function."
     return new_finding(
         fault_id,
-        severity="error" if failure.stops_loading else "warning",
+        severity="error" if failure.stops_loading and not failure.is_optional else "warning",
         subject=subject,
         summary=summary,
         evidence=(*evidence, *cause, effect),
@@ -158,7 +167,7 @@ def _would_serve(context: CheckContext, path: str, library: Loaded, symbol: Symb
 
 def _for_other_torch(context: CheckContext, failure: LinkFailure) -> Finding | None:
     torch, package = framework(context, "torch"), package_of(context, failure.binary)
-    symbols = [symbol for symbol in failure.symbols if _OF_TORCH.match(symbol.name)]
+    symbols = [symbol for symbol in failure.symbols if is_of_torch(symbol)]
     if not torch or not package or not symbols or package.name == torch.package:
         return None
     name = f"{package.name} {package.version}"
@@ -208,26 +217,50 @@ def _overwritten(context: CheckContext, failure: LinkFailure, library: Loaded) -
 
 
 def _not_as_pinned(context: CheckContext, failure: LinkFailure, library: Loaded) -> Finding | None:
-    """Report a library from another release of a wheel than the binary's package requires."""
-    package, wheel = package_of(context, failure.binary), package_of(context, library)
-    if not package or not wheel or wheel.manager != "pip":
+    """Report a library from another release of a wheel than the workload or the binary's package requires."""
+    wheel = package_of(context, library)
+    if not wheel or wheel.manager != "pip":
         return None
+    for package in (context.snapshot.wheel(failure.workload.package), package_of(context, failure.binary)):
+        broken = _broken_pins(context, package, wheel) if package else {}
+        if package and wheel.name in broken:
+            return _finding(
+                _CONFLICT,
+                failure,
+                wheel.name,
+                f"{wheel.name} {wheel.version} lacks a symbol that {package.name} uses",
+                [f"{package.name} {package.version} requires {broken[wheel.name]}."],
+                "Put back that version. If another package changed it, give that an environment of its own.",
+                BrokenPins(tuple(broken.values())),
+                tuple(f"{_CONFLICT} {name}" for name in broken),
+            )
+    return _older_than_its_caller(failure, wheel)
+
+
+def _broken_pins(context: CheckContext, package: Package, wheel: Package) -> dict[str, str]:
+    """Return a package's unmet requirement on a wheel, by name. NVIDIA's wheels are put right all together."""
     broken = {}
     for pin in pins_of(context, package, "nvidia-" if wheel.name.startswith("nvidia-") else wheel.name):
         installed = context.snapshot.wheel(pin.name)
         if installed and pin.is_broken_by(installed.version):
             broken[pin.name] = pin.name + pin.versions
-    if wheel.name not in broken:
+    return broken
+
+
+def _older_than_its_caller(failure: LinkFailure, wheel: Package) -> Finding | None:
+    """Report a wheel of nvJitLink, which nothing pins. Its functions are named after the release that they need."""
+    named = _NVJITLINK.fullmatch(failure.symbols[0].name)
+    if not named or not wheel.name.startswith("nvidia-nvjitlink"):
         return None
+    requirement = f"{wheel.name}>={named[1]}.{named[2]},<{int(named[1]) + 1}"
     return _finding(
-        _CONFLICT,
+        ID,
         failure,
         wheel.name,
-        f"{wheel.name} {wheel.version} lacks a symbol that {package.name} uses",
-        [f"{package.name} {package.version} requires {broken[wheel.name]}."],
-        "Put back the version that it requires. If another package changed it, give that an environment of its own.",
-        BrokenPins(tuple(broken.values())),
-        tuple(f"{_CONFLICT} {name}" for name in broken),
+        f"{wheel.name} {wheel.version} is older than the CUDA libraries that call it",
+        [f"That function came with CUDA {named[1]}.{named[2]}."],
+        f"Install {requirement}.",
+        OldWheel(wheel, requirement),
     )
 
 

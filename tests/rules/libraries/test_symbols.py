@@ -78,6 +78,32 @@ def test_an_extension_for_another_pytorch(linked, symbol, said, cause):
     assert result.status == 1 and "cannot find" in result.words and "framework.package-conflict" in result.words
 
 
+@pytest.mark.parametrize(("second", "faults"), [(NEW_ABI, [("framework.package-conflict", "warning")]), (OLD_ABI, [])])
+def test_optional_binaries_count_only_if_none_suits_this_pytorch(linked, second, faults):
+    needs = [library("libc10.so"), shared_object("libcudart.so.12")]
+    symbols = {"scan": NEW_ABI, "sort": second}
+    files = {f"fast_ops/{name}.{MODULE}": library("", uses=[used], against=needs) for name, used in symbols.items()}
+    linked.wheel("fast-ops", "1.0", {"fast_ops/__init__.py": "", **files}, ["torch"])
+    assert linked.faults() == faults
+
+
+def test_a_fault_of_pytorch_is_not_its_extensions(linked):
+    extension(linked, uses=[OLD_ABI])
+    linked.wheel("nvidia-nccl-cu11", "2.21.5", {NCCL: library(**OLD_NCCL)})
+    assert linked.faults() == [("framework.package-conflict", "error")]
+    assert links(linked.context(), "fast-ops") is None
+    (answer,) = linked.run("why", "--json", "nccl").json["answers"]
+    assert (answer["for"], answer["version"]) == ("PyTorch", "2.21.5")
+
+
+def test_a_wheel_of_nvjitlink_that_is_older_than_its_caller(linked):
+    symbol = "__nvJitLinkCreate_12_8"
+    newer = library("libnvJitLink.so.12", versions={"libnvJitLink.so.12": [symbol]})
+    extension(linked, uses=[symbol], against=[newer], rpath="$ORIGIN/../nvidia/nvjitlink/lib")
+    assert linked.faults() == [("library.symbol-missing", "error")]
+    assert linked.commands()[0].endswith("install nvidia-nvjitlink-cu12>=12.8,<13")
+
+
 def test_an_extension_is_linked_where_the_driver_is_absent(linked):
     linked.remove(*(f"{SYSTEM_LIBRARIES}/{path.name}" for path in (linked / SYSTEM_LIBRARIES).glob("libcuda.*")))
     stated = ("--gpu", "T4", "--driver", "570.86.15")
