@@ -22,7 +22,7 @@ from cudafix.remedies.libraries.dlls import for_absent, for_damaged
 from cudafix.remedies.libraries.links import for_link
 from cudafix.remedies.libraries.missing import for_missing, for_not_on_path, for_unreadable
 from cudafix.remedies.libraries.shadowing import for_shadowed, for_stub
-from cudafix.remedies.libraries.symbols import for_altered, for_old_conda_library, for_old_copy_first
+from cudafix.remedies.libraries.symbols import for_altered, for_old_conda_library, for_old_copy_first, for_old_wheel
 from cudafix.remedies.packages.caps import for_broken_caps
 from cudafix.remedies.packages.conflicts import for_shared_files
 from cudafix.remedies.packages.gpu_support import for_left_windows
@@ -61,7 +61,7 @@ from cudafix.rules.libraries.links import LinkFault
 from cudafix.rules.libraries.missing import Missing, NotOnPath, Unreadable
 from cudafix.rules.libraries.shadowing import Shadowed, StubLoaded
 from cudafix.rules.libraries.symbol_versions import OldCondaLibrary, OldCopyFirst
-from cudafix.rules.libraries.symbols import Altered
+from cudafix.rules.libraries.symbols import Altered, OldWheel
 from cudafix.rules.packages.caps import BrokenCaps
 from cudafix.rules.packages.conflicts import SharedFiles
 from cudafix.rules.packages.gpu_support import LeftWindows
@@ -91,6 +91,7 @@ _REMEDIES: dict[type, Remedy] = {
     Behind: for_behind,
     Unreadable: for_unreadable,
     Altered: for_altered,
+    OldWheel: for_old_wheel,
     OldCondaLibrary: for_old_conda_library,
     SharedFiles: for_shared_files,
     WrongBuild: for_wrong_build,
