@@ -59,7 +59,8 @@ class Answer:
 def look_up(matrix: Matrix, name: str) -> Answer | None:
     """Return what the matrix holds under a name.
 
-    The name is a topic with or without a version ("torch", "cuda 12.4", "driver==535.183.01"), a soname or a GPU.
+    The name is a topic with or without a version ("torch", "cuda 12.4", "driver==535.183.01"), a soname, a GPU,
+    or a GPU package.
     """
     name = name.strip()
     releases = matrix.releases_with(name)
@@ -70,7 +71,7 @@ def look_up(matrix: Matrix, name: str) -> Answer | None:
     topic, version = _parse_topic(name, matrix)
     if topic in TOPICS or topic in TABLES:
         return _look_up_topic(matrix, topic, version)
-    return _look_up_gpu(matrix, name)
+    return _look_up_gpu(matrix, name) or _look_up_package(matrix, name)
 
 
 def _parse_topic(name: str, matrix: Matrix) -> tuple[str, str]:
@@ -112,6 +113,15 @@ def _look_up_gpu(matrix: Matrix, name: str) -> Answer | None:
     if not models_by_sm:
         return None
     return Answer(gpus=tuple(_support(models, matrix) for models in models_by_sm.values()))
+
+
+def _look_up_package(matrix: Matrix, name: str) -> Answer | None:
+    """Find a GPU package's releases by "vllm", "vllm 0.9" or "vllm==0.9.2"."""
+    project, _, version = re.sub(r"[\s=]+", " ", name.lower().replace("_", "-")).partition(" ")
+    found = [row for row in matrix.rows(rows.PackageRelease) if row.project == project]
+    if version:
+        found = [row for row in found if f"{row.version}.".startswith(f"{version}.")]
+    return Answer(tuple(found)) if found else None
 
 
 def suggestions(matrix: Matrix, name: str) -> list[str]:

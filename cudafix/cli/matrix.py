@@ -17,7 +17,7 @@ def matrix(
 ) -> None:
     """Look up compatibility, with sources.
 
-    NAME is a GPU, a soname, or a part with or without a version: torch==2.7, cuda 12.4, driver 535.
+    NAME is a GPU, a soname, or a part with or without a version: torch==2.7, cuda 12.4, driver 535, vllm.
 
     Example: cudafix matrix GTX 1080 Ti
     """

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from compat_matrix import Matrix
+from compat_matrix import Matrix, coverage
 from compat_matrix.rows import OnnxRuntimeBuild
 from cudafix.frameworks.base import Framework
 from cudafix.frameworks.builds import DOUBTS, Build, BuildTarget, InstallContext, interchangeable_cudas, wheels_between
@@ -16,7 +17,7 @@ from cudafix.frameworks.reading import ProbeContext, assigned, cuda_of_sonames
 from cudafix.model.facts import absent, known, unknown
 from cudafix.model.libraries import is_gpu_library, stem, suffix
 from cudafix.model.snapshot import DlopenCall, Package, Workload
-from cudafix.model.versions import major, release
+from cudafix.model.versions import major, release, series
 from cudafix.model.windows import Load, Loading
 
 PYTHON_MODULE = "onnxruntime_pybind11_state"
@@ -93,8 +94,10 @@ class OnnxRuntime(Framework):
                 continue
             cudas = interchangeable_cudas(row.cuda, matrix)
             toolkit = matrix.cuda_release(row.cuda)
-            sms = tuple(sm for sm in toolkit.sms if matrix.gpu_has_feature("onnxruntime-builds", sm)) if toolkit else ()
+            targets = toolkit.sms if toolkit else ()
+            guessed = tuple(sm for sm in targets if matrix.gpu_has_feature("onnxruntime-builds", sm))
             for wheel in wheels_between("onnxruntime-gpu", row.first, row.last, target, matrix):
+                kernels = _kernels_of(wheel.version, guessed, target, matrix)
                 yield Build(
                     framework=self.name,
                     version=wheel.version,
@@ -103,10 +106,11 @@ class OnnxRuntime(Framework):
                     cudnn=row.cudnn,
                     pythons=wheel.pythons,
                     glibc=wheel.glibc,
-                    sms=sms,
+                    sms=kernels.sms,
+                    ptx=kernels.ptx,
                     extra="cuda,cudnn" if row.extras else "",
                     uses_wheels=row.extras,
-                    doubts=(DOUBTS["sms"],),
+                    doubts=() if kernels.is_read else (DOUBTS["sms"],),
                 )
 
     def install_notes(self, build: Build, context: InstallContext) -> list[str]:
@@ -169,6 +173,26 @@ def _overwritten_file(context: ProbeContext, package: Package, folder: str) -> s
         return any(line.search(context.reader.text(record)) for record in records)
 
     return module if is_listed_by("onnxruntime") and not is_listed_by("onnxruntime_gpu") else ""
+
+
+class _Kernels(NamedTuple):
+    sms: tuple[int, ...]
+    ptx: int | None = None
+    is_read: bool = False  # from this very release's wheel
+
+
+def _kernels_of(version: str, guessed: tuple[int, ...], target: BuildTarget, matrix: Matrix) -> _Kernels:
+    """Return the GPUs that a release serves, by its wheel or one of the same minor release, or else by the guess."""
+    listed = matrix.package_releases("onnxruntime-gpu", target.platform)
+    read = [row for row in listed if row.architectures and series(row.version) == series(version)]
+    if not read:
+        return _Kernels(guessed)
+    row = next((row for row in read if row.version == version), read[-1])
+    sms = {major(name) for name in row.architectures if name.startswith("sm_")}
+    # It leaves some GPUs of its own CUDA release to PTX, as 1.19 does the H100.
+    sms.update(sm for sm in guessed if coverage(row.architectures, sm) == "ptx")
+    ptx = max((major(name) for name in row.architectures if name.startswith("compute_")), default=None)
+    return _Kernels(tuple(sorted(sms)), ptx, is_read=row.version == version)
 
 
 FRAMEWORK = OnnxRuntime()

@@ -15,6 +15,7 @@ class Project(NamedTuple):
     follows_torch: bool = False  # its binaries link to PyTorch
     needs_its_kernels: bool = True  # if not, it works on other GPUs too, and its architectures are left out
     plugin: str = ""  # part of the name of binaries that it loads only when asked to
+    uses_cudnn: bool = False  # even where its binaries do not name the soname
 
 
 PROJECTS = (
@@ -27,7 +28,7 @@ PROJECTS = (
     Project("bitsandbytes"),  # the names of its binaries tell their CUDA, and each has other architectures
     Project("ctranslate2", 10),
     Project("faster-whisper"),
-    Project("onnxruntime-gpu", 16, plugin="tensorrt"),
+    Project("onnxruntime-gpu", 16, plugin="tensorrt", uses_cudnn=True),
     Project("sglang-kernel", 3, follows_torch=True),
     Project("vllm", 7, follows_torch=True),
     Project("sgl-kernel", 2, follows_torch=True),

@@ -143,6 +143,8 @@ class ProjectTable:
             cells.read(cuda=" ".join(cuda))
         cells.read(cudnn=facts.cudnn_of_libraries(libraries))
         cells.read(opens=" ".join(facts.undeclared(binaries, listing.binaries, requirements)))
+        if self.project.uses_cudnn and not cells.values["cudnn"]:
+            cells.unverified |= {"cudnn", "opens"}
         if not self.project.needs_its_kernels:
             cells.read(architectures="", ptx="")
         elif all(binary.kernels is not None for binary in binaries):

@@ -3,8 +3,11 @@
 import pytest
 
 import compat_matrix
+from compat_matrix.lookup import look_up
 from cudafix.model.requirements import Bound
+from cudafix.solver.builds import builds_of
 from cudafix.solver.releases import Surroundings, installable, objections, replacement
+from cudafix.solver.search import runs_on
 from cudafix.solver.target import Target, resolve_gpu
 
 MATRIX = compat_matrix.load()
@@ -60,3 +63,15 @@ def test_the_driver_and_the_gpu_are_each_an_objection():
     release = MATRIX.package_release("vllm", "0.36.0", "linux-x86_64")
     found = list(objections(release, surroundings(gpu="sm_70", driver="535.183.01"), MATRIX))
     assert found == ["it needs driver 580", "it has no kernels for the sm_70"]
+
+
+def test_onnx_runtime_is_planned_by_the_kernels_in_its_wheels():
+    target = Target(gpus=(resolve_gpu(MATRIX, "sm_100"),), driver="580.95.05")
+    builds = {build.version: build for build in builds_of("onnxruntime", target, MATRIX)}
+    assert not runs_on(builds["1.32.0"], 100, MATRIX)
+    assert runs_on(builds["1.28.0"], 100, MATRIX) and not builds["1.28.0"].doubts
+
+
+@pytest.mark.parametrize(("name", "versions"), [("xformers==0.0.30", {"0.0.30"}), ("vllm 0.1.7", {"0.1.7"})])
+def test_a_package_can_be_looked_up(name, versions):
+    assert {row.version for row in look_up(MATRIX, name).rows} == versions
