@@ -55,6 +55,8 @@ def _may_replace(release: PackageRelease, installed: str, around: Surroundings) 
     """Tell whether enough is known of a release to offer it in place of a build that fails."""
     if release.platform == "source" or release.version == installed:
         return False
+    if release.platform == "any" and release.cuda and around.target.platform != "linux-x86_64":
+        return False  # its tag is wrong: the binaries in it are for Linux
     if any(column in release.unverified and not getattr(release, column) for column in around.must_know):
         return False
     # An old release without binaries asks for nothing, which does not mean that it works with what came later.
