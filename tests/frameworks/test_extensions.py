@@ -88,6 +88,7 @@ def test_pytorch_itself_misses_a_system_library(venv_machine, cuda):
             True,
         ),
         ("try:\n    from . import fast\nexcept ImportError:\n    fast = None", False),
+        ("try:\r\n    from . import fast\r\nexcept ImportError:\r\n    raise\r\n", True),
         ("def load():\n    from . import fast", False),
         ('"""Usage:\nimport fused.fast\n"""', False),
     ],

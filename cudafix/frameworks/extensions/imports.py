@@ -56,7 +56,8 @@ def _imports_of(context: ProbeContext, site: str, module: str) -> Iterator[tuple
     package = module.split(".")
     if not path.endswith("/__init__.py"):
         package.pop()
-    source = _STRING_OR_COMMENT.sub("", context.reader.text(path, _LONGEST_SOURCE)) + "\n"
+    lines = context.reader.text(path, _LONGEST_SOURCE).splitlines()
+    source = _STRING_OR_COMMENT.sub("", "".join(f"{line}\n" for line in lines))
     source = _TRY.sub(_unless_it_raises, source)
     for indent, origin, listed in _IMPORT.findall(source):
         names = re.findall(r"(?:^|[(,])\s*([\w.]+)", listed)
