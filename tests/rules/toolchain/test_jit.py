@@ -4,6 +4,7 @@ import pytest
 
 from cudafix.rules.context import CheckContext
 from cudafix.rules.engine import diagnose
+from tests.support.commands import cudafix
 from tests.support.compiling import program, shared_object
 from tests.support.machines.gpus import H100
 from tests.support.machines.linux_parts import equip, gcc
@@ -180,3 +181,12 @@ def test_flashinfer_needs_an_nvcc_that_accepts_the_compiler(vllm_machine):
     flashinfer_on_wheels(vllm_machine)
     gcc(vllm_machine, 16)
     assert vllm_machine.faults() == [("toolkit.compiler-unsupported", "warning")]
+
+
+def test_a_saved_snapshot_gives_the_same_faults(vllm_machine, tmp_path):
+    flashinfer_on_wheels(vllm_machine, "13.3.33", linkable=False)
+    vllm_machine.remove(PYTHON_H)
+    saved = tmp_path / "saved.json"
+    assert vllm_machine.run("snapshot", "--output", str(saved)).status == 0
+    replayed = cudafix("check", "--json", "--from", saved).json["findings"]
+    assert {finding["id"] for finding in replayed} == {"toolkit.version-mismatch", MISSING, "link.missing"}
