@@ -214,6 +214,7 @@ RULES = (
     ),
     _windows("caffe.windows:stale_build_findings", "caffe.not-rebuilt"),
     _linux(missing.missing_findings, "library.not-on-path", "library.missing", "library.unreadable"),
+    _linux(own_binaries.import_order_skips, "library.not-on-path"),
     _linux(own_binaries.optional_binary_skips, "library.missing"),
     _windows(
         "libraries.dlls:library_findings",

@@ -236,6 +236,14 @@ def test_a_renamed_cudnn_needs_its_parts(venv_machine):
     assert venv_machine.faults() == OFF_PATH
 
 
+def test_beside_pytorch_a_renamed_cudnn_depends_on_the_order_of_imports(torch_machine):
+    ctranslate2(torch_machine, "9.1.0")
+    diagnosis = diagnose(torch_machine.context())
+    [skip] = [each for each in diagnosis.skipped if each.id == "library.not-on-path"]
+    assert f"add {torch_machine.site}/nvidia/cudnn/lib to" in skip.reason
+    assert torch_machine.faults() == []
+
+
 def test_a_renamed_cudnn_of_an_older_major_is_the_packages_fault(torch_machine):
     ctranslate2(torch_machine, "8.9.7")
     assert [(each["id"], each["subject"]) for each in torch_machine.findings()] == [

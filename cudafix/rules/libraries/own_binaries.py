@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from cudafix.faults import new_finding
 from cudafix.model.findings import Finding
-from cudafix.model.libraries import is_driver_library, suffix
+from cudafix.model.libraries import is_driver_library, opened_later, suffix
 from cudafix.model.snapshot import Skip
 from cudafix.model.versions import major, numbers
 from cudafix.model.wording import listing
 from cudafix.rules.context import CheckContext, ElfDependency
+from cudafix.rules.libraries.glibc_loader import tidy
 from cudafix.rules.libraries.library_dirs import library_paths
 from cudafix.rules.packages.misfits import Misfit, its_broken_pin
 
@@ -82,6 +83,23 @@ def older_cudnn_finding(context: CheckContext, dependency: ElfDependency) -> Fin
         libraries=(dependency.name,),
         detail=Misfit(package, "cudnn") if package else None,
     )
+
+
+def import_order_skips(context: CheckContext) -> Iterator[Skip]:
+    """Name a package whose renamed cuDNN has parts only if PyTorch was imported before it."""
+    for workload, process in context.processes:
+        for front in process.binaries:
+            if not workload.on_top_of or not front.elf.soname.startswith("libcudnn-"):
+                continue
+            for name, _ in opened_later(front.elf.soname)[:1]:
+                lookup = process.find(name)
+                candidates = context.searcher.candidates(name, front, process.program)
+                if lookup and lookup.loaded and not any(each.state == "taken" for each in candidates):
+                    yield Skip(
+                        "library.not-on-path",
+                        f"{workload.title} finds cuDNN only in a program that imports torch before it; "
+                        f"for any other, add {posixpath.dirname(tidy(context, lookup.loaded.path))} to LD_LIBRARY_PATH",
+                    )
 
 
 def optional_binary_skips(context: CheckContext) -> Iterator[Skip]:
