@@ -112,9 +112,10 @@ class Linker:
             if earlier.holds_in(paths.keys()):
                 return earlier.missing
         answer = self._link(binary, scope, paths)
-        if answer:
-            answers.append(answer)
-        return answer.missing if answer else ()
+        if not answer:
+            return ()
+        _remember(answers, answer)
+        return answer.missing
 
     def _link(self, binary: Loaded, scope: Scope, paths: dict[str, None]) -> Linking | None:
         """Look a binary's symbols up. Return None if there is no need to.
@@ -185,6 +186,15 @@ class Linker:
                 self._tables.popitem()  # a search goes round in order, so the oldest are the next to be used
             self._tables[path] = self._files.symbols(path)
         return self._tables[path]
+
+
+def _remember(answers: list[Linking], answer: Linking) -> None:
+    """Add an outcome to a file's record. If it only repeats one for another scope, the two are kept as one."""
+    for place, earlier in enumerate(answers):
+        if (earlier.definers, earlier.missing) == (answer.definers, answer.missing):
+            answers[place] = replace(earlier, searched=tuple(dict.fromkeys(earlier.searched + answer.searched)))
+            return
+    answers.append(answer)
 
 
 def _in_use(table: SymbolTable, missing: dict[int, Symbol]) -> tuple[Symbol, ...]:
