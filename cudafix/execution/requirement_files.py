@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,7 +15,7 @@ from cudafix.projects.specs import Spec
 
 
 def read_project(paths: Sequence[str], asked: Sequence[Spec], root: str) -> Project:
-    contents = read_files(paths, _first_bytes, partial(_file_url, root), os.environ)
+    contents = read_files(paths, _Disk(root), os.environ)
     return project_of(contents, [os.path.abspath(path) for path in paths], asked)
 
 
@@ -25,7 +24,7 @@ def with_credentials(options: PipOptions, root: str) -> PipOptions:
     if not options.credentials_in:
         return options
     try:
-        full = read_files(options.credentials_in, _first_bytes, partial(_file_url, root), os.environ)
+        full = read_files(options.credentials_in, _Disk(root), os.environ)
     except UsageError as error:
         raise StepFailed(f"the index's password is needed again. {error}".removesuffix(".")) from None
     addresses = full.options.full_addresses
@@ -37,21 +36,36 @@ def with_credentials(options: PipOptions, root: str) -> PipOptions:
     )
 
 
-def _first_bytes(path: str, limit: int) -> bytes:
-    require_answer(path)
-    with open(path, "rb") as file:
-        return file.read(limit)
+class _Disk:
+    """The real files, for the readers. The installer sees them from inside `root`."""
 
+    def __init__(self, root: str) -> None:
+        self._root = root
 
-def _file_url(root: str, folder: str, named_in: str, where: str) -> str:
-    """Return the URL of a folder that a file names. As pip does, try beside that file, and then the working folder."""
-    beside = os.path.join(os.path.dirname(named_in), folder)
-    require_answer(beside)
-    path = Path(os.path.abspath(beside if os.path.exists(beside) else os.path.expanduser(folder)))
-    if root == "/":
-        return path.as_uri()
-    if path.is_relative_to(root):
-        return ("/" / path.relative_to(root)).as_uri()
-    if os.path.isabs(folder):  # as that system sees it
-        return path.as_uri()
-    raise UsageError(f"{where} names {path}, which the installer cannot see from {root}.", "Move it into that system.")
+    def read(self, path: str, limit: int) -> bytes:
+        require_answer(path)
+        with open(path, "rb") as file:
+            return file.read(limit)
+
+    def names(self, path: str) -> list[str] | None:
+        require_answer(path)
+        try:
+            return sorted(os.listdir(path))
+        except OSError:
+            return None
+
+    def locate(self, path: str, named_in: str, where: str) -> str:
+        """Try beside the file that names the path, and then the working folder, as pip does."""
+        beside = os.path.join(os.path.dirname(named_in), path)
+        require_answer(beside)
+        elsewhere = os.path.expanduser(path)
+        is_elsewhere = not os.path.exists(beside) and (os.path.exists(elsewhere) or path.startswith("~"))
+        found = Path(os.path.abspath(elsewhere if is_elsewhere else beside))
+        if self._root == "/":
+            return found.as_uri()
+        if found.is_relative_to(self._root):
+            return ("/" / found.relative_to(self._root)).as_uri()
+        if os.path.isabs(path):  # as that system sees it
+            return found.as_uri()
+        hint = "Move it into that system."
+        raise UsageError(f"{where} names {found}, which the installer cannot see from {self._root}.", hint)

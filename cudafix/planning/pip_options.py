@@ -15,12 +15,14 @@ from cudafix.model.notes import Note
 from cudafix.model.requirements import PipOptions, name_of
 from cudafix.planning.environments import is_satisfied, pip_step
 from cudafix.planning.stacks import new_environment_of
+from cudafix.projects.contents import Line
 from cudafix.projects.installed import admits
-from cudafix.projects.project import Line, Project, torch_index_cuda
+from cudafix.projects.project import Project
 from cudafix.projects.specs import Spec
+from cudafix.projects.torch_index import torch_index_cuda
 from cudafix.solver.builds import builds_of
 from cudafix.solver.dependents import installed_set
-from cudafix.solver.request import applies
+from cudafix.solver.request import USUAL_PYTHON, applies
 from cudafix.solver.target import Environment, Target
 
 # The solver bounds these for some frameworks. A lock file that does without them needs none.
@@ -33,6 +35,8 @@ def specs_to_solve(project: Project, target: Target, matrix: Matrix) -> list[Spe
 
     A hash stands for one build, so a locked torch with no label and no index of its own is PyPI's.
     """
+    for line in _applicable(project.without_cuda, target, target.default_python or USUAL_PYTHON):
+        raise UsageError(f"{line.where} asks for a build of {line.name} without CUDA.", "Ask for it without that.")
     specs = list(project.specs)
     if not project.options.require_hashes:
         return specs

@@ -1,70 +1,148 @@
 """Read conda's environment.yml, and its exported lists."""
 
 import re
+from collections.abc import Iterable
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from cudafix.frameworks.names import COMPANIONS, FRAMEWORKS, extensions_with, part_of
 from cudafix.model.errors import UsageError
+from cudafix.model.secrets import redact, without_credentials
 from cudafix.model.versions import cuda_of_conda_build
 from cudafix.projects import limits
-from cudafix.projects.specs import PARTS, Requirements, Spec, spec_of
+from cudafix.projects.contents import CondaEnvironment
+from cudafix.projects.reading import Reading, parse_requirement, place
+from cudafix.projects.requirements_txt import RequirementLines, logical_lines
+from cudafix.projects.specs import BUILT_ON, PARTS, Spec, spec_of
 
-_KEPT = (*PARTS, "numpy")  # which frameworks' wheels are compiled against
-_MOST_NAMED = 5
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 # An equals sign belongs to the version only as part of an operator. Any other starts the build.
 _VERSION = re.compile(r"=?(?:[^=\s]|(?<=[,|<>!~=])=)*")
+_PACKAGE_ADDRESS = re.compile(r"(\w+://.+)/[\w-]+/([^/]+)-([^-/]+)-([^-/]+)\.(?:conda|tar\.bz2)(?:#.*)?")
+# These only steer conda to a build of PyTorch, or belong to conda's build.
+_OF_CONDAS_TORCH = ("pytorch-cuda", "pytorch-mutex", "torchtriton", "libtorch", "cpuonly")
+_HINT = "It should have a dependencies: list, as `conda env export` writes it."
 
 
-def read_environment(path: str, text: str) -> tuple[Requirements, list[tuple[int, str]]]:
-    """Return the conda dependencies that are parts of the stack, and the pip section's entries with their lines."""
+def read_environment(reading: Reading, path: str) -> None:
+    """Read an environment.yml: its channels, its conda packages and its pip section."""
     from cudafix.projects.yaml_files import Scalar, load_yaml
 
-    hint = "It should have a dependencies: list, as `conda env export` writes it."
-    document = load_yaml(path, text, hint)
+    document = load_yaml(path, reading.files.text(path), _HINT)
     dependencies = document.get("dependencies") if isinstance(document, dict) else None
     if not isinstance(dependencies, list):
-        raise UsageError(f"{path} lists no dependencies.", hint)
-    _require_few(path, len(dependencies))
-    specs: list[Spec] = []
-    others: list[str] = []
-    pip_lines: list[tuple[int, str]] = []
+        raise UsageError(f"{path} lists no dependencies.", _HINT)
+    channels = document.get("channels") or []
+    if not isinstance(channels, list) or not all(isinstance(channel, Scalar) for channel in channels):
+        raise UsageError(f"{path} has channels that are not a list of names.", "Write: channels: [conda-forge]")
+    packages = CondaPackages(reading)
+    for channel in channels:
+        packages.add_channel(channel, place(path, channel.number))
+    pip_lines = RequirementLines(reading, (path,))
     for entry in dependencies:
         pip = entry.get("pip") if isinstance(entry, dict) else None
         if isinstance(pip, list) and all(isinstance(line, Scalar) for line in pip):
-            pip_lines += [(line.number, str(line)) for line in pip]
-        elif isinstance(entry, str) and entry.strip():
-            spec = _spec(path, entry)
-            if spec.name in _KEPT:
-                specs.append(spec)
-            elif spec.name != "pip":
-                others.append(spec.name)
+            for item in pip:
+                for _, line in logical_lines(item):
+                    pip_lines.read_line(line, place(path, item.number))
+        elif isinstance(entry, Scalar) and entry.strip():
+            packages.add(entry, path, place(path, entry.number))
         elif entry and pip != "":
-            raise UsageError(f"{path} has a dependency that is neither a package nor a pip: list.", hint)
-    return Requirements(tuple(specs), _left_out_notes(path, others)), pip_lines
+            numbers = [key.number for key in entry if isinstance(key, Scalar)]
+            where = place(path, numbers[0]) if numbers else path
+            raise UsageError(f"{where} has a dependency that is neither a package nor a pip: list.", _HINT)
+    packages.finish()
+    if isinstance(document.get("variables"), dict):
+        names = ", ".join(map(str, document["variables"]))
+        reading.note(f"{path} sets environment variables, which the plan does not: {names[:200]}.")
 
 
-def _left_out_notes(path: str, names: list[str]) -> tuple[str, ...]:
-    if not names:
-        return ()
-    shown = ", ".join(names[:_MOST_NAMED])
-    if len(names) > _MOST_NAMED:
-        shown += f" and {len(names) - _MOST_NAMED} more"
-    return (f"The plan covers the GPU stack and the pip section of {path}, not its {shown}.",)
+def read_export(reading: Reading, path: str) -> None:
+    """Read what `conda list --export` or `--explicit` writes: a package a line."""
+    packages = CondaPackages(reading)
+    for number, line in enumerate(reading.files.text(path).split("\n"), 1):
+        line, where = line.strip(), place(path, number)
+        if not line or line.startswith("#") or line == "@EXPLICIT":
+            continue
+        address = _PACKAGE_ADDRESS.fullmatch(line[: limits.LONGEST_CONDA_SPEC])
+        if address:
+            packages.add_channel(address[1], where)
+            line = "=".join(address.groups()[1:])
+        packages.add(line, path, where)
+    packages.finish()
 
 
-def read_export(path: str, text: str) -> Requirements:
-    """Read what `conda list --export` writes: name=version=build, one a line."""
-    entries = [line for line in text.split("\n") if line.strip() and not line.startswith("#")]
-    _require_few(path, len(entries))
-    specs = (_spec(path, entry) for entry in entries)
-    note = f"The plan covers the GPU stack and NumPy of {path}, not its other packages."
-    return Requirements(tuple(spec for spec in specs if spec.name in _KEPT), (note,))
+class CondaPackages:
+    """Divides a file's conda packages between conda and the plan, which takes the frameworks from pip."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._specs: list[str] = []
+        self._channels: list[str] = []
+        self._from_pip: list[str] = []
+
+    def add_channel(self, channel: str, where: str) -> None:
+        if not re.fullmatch(r"[\w./~]\S*", channel):
+            raise UsageError(f"{where} is not a channel: {redact(channel)[:60]!r}.", "Give its name or its address.")
+        shown = without_credentials(channel)
+        if shown != channel:
+            self._reading.note(f"{where} has a token, which the plan leaves out. Log in to that channel with conda.")
+        if channel != "nodefaults":
+            self._channels.append(str(shown))
+
+    def add(self, entry: str, path: str, where: str) -> None:
+        self._reading.count_entry(where)
+        entry = " ".join(entry.split())
+        if len(entry) > limits.LONGEST_CONDA_SPEC:
+            raise limits.too_much(f"{where} has a package longer than {limits.LONGEST_CONDA_SPEC:,} characters")
+        name, version, build = split_match_spec(entry)
+        if not _NAME.fullmatch(name) or entry.startswith("-"):
+            hint = "Write it as numpy=1.26. What is for pip goes under pip:."
+            raise UsageError(f"{where} is not a conda package: {redact(entry)[:60]!r}.", hint)
+        name = name.lower()
+        if build == "pypi_0":
+            requirement = parse_requirement(f"{name}=={version.lstrip('=')}", where)
+            self._reading.add_requirement(requirement, path, where)
+        elif name in _on_a_framework():
+            self._reading.add_requirement(_requirement(name, version, entry, where), path, where)
+            self._from_pip.append(name)
+        elif self._add_part(name, version, build, entry, where):
+            self._specs.append(without_credentials(entry))
+
+    def _add_part(self, name: str, version: str, build: str, entry: str, where: str) -> bool:
+        """Add what counts in the solver's choice. Return whether conda has to install the package."""
+        is_valid_for_pip = re.fullmatch(r"[^\W_]([\w.-]*[^\W_])?", name, re.A)  # conda also allows _libgcc_mutex
+        part = spec_of(Requirement(name), series_means_newest=True).name if is_valid_for_pip else name
+        if name in ("cpuonly", "pytorch-cpu", "tensorflow-cpu"):
+            self._reading.note(f"{where} asks for {name}; the plan takes a build for the GPU.")
+            part = part_of(name, "conda")
+        if part in (*PARTS, "numpy") and name != "cpuonly":  # frameworks' wheels are compiled against NumPy
+            spec = spec_of(_requirement(part, version, entry, where), series_means_newest=False)
+            if part == "python":  # an export's patch release is whatever was current that day
+                spec = Spec("python", re.sub(r"(\d+\.\d+)\.\d+(?=\.\*)", r"\1", spec.versions))
+            elif part == "torch":
+                spec = Spec("torch", spec.versions, cuda_of_conda_build(build) or spec.cuda)
+            self._reading.add_spec(spec, where)
+        is_of_a_framework = part in (*FRAMEWORKS, *COMPANIONS) or bool(part_of(name, "conda"))
+        return not is_of_a_framework and name not in (*_OF_CONDAS_TORCH, "python") and entry != "pip"
+
+    def finish(self) -> None:
+        """Add these packages to those of the files read before."""
+        contents = self._reading.contents
+        before = contents.conda or CondaEnvironment()
+        contents.conda = CondaEnvironment(_joined(before.specs, self._specs), _joined(before.channels, self._channels))
+        if self._from_pip:
+            names = ", ".join(dict.fromkeys(self._from_pip))
+            self._reading.note(f"From pip, since conda's would bring a second build of the framework: {names}.")
 
 
-def _require_few(path: str, entries: int) -> None:
-    if entries > limits.MOST_ENTRIES:
-        raise limits.too_much(f"{path} lists more than {limits.MOST_ENTRIES:,} packages")
+def _on_a_framework() -> set[str]:
+    """Return the packages that depend on a framework, and have the same name on PyPI."""
+    return {*BUILT_ON, *extensions_with("compiled")} - {"apex", "pytorch3d"}
+
+
+def _joined(first: Iterable[str], second: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*first, *second]))
 
 
 def split_match_spec(entry: str) -> tuple[str, str, str]:
@@ -83,25 +161,17 @@ def split_match_spec(entry: str) -> tuple[str, str, str]:
     return name[0], "?" if " " in build else version, build
 
 
-def _spec(path: str, entry: str) -> Spec:
-    if len(" ".join(entry.split())) > limits.LONGEST_CONDA_SPEC:
-        raise limits.too_much(f"{path} has a package longer than {limits.LONGEST_CONDA_SPEC:,} characters")
-    name, version, build = split_match_spec(entry)
-    is_valid_for_pip = re.fullmatch(r"[^\W_]([\w.-]*[^\W_])?", name, re.A)  # conda also allows _libgcc_mutex
-    bare = spec_of(Requirement(name), series_means_newest=True) if is_valid_for_pip else Spec(name)
-    if bare.name not in _KEPT:
-        return bare
+def _requirement(name: str, version: str, entry: str, where: str) -> Requirement:
+    """Translate conda's version into pip's."""
     # conda's "=2.1", "2.1.*" and "2.1*" all mean the 2.1 series.
-    if series := re.fullmatch(r"=?([\d.]*\d)\.?\*?|==([\d.]*\d)\.?\*", version):
+    series = re.fullmatch(r"=?([\d.]*\d)\.?\*?|==([\d.]*\d)\.?\*", version)
+    if series:
         version = f"=={series[1] or series[2]}.*"
     elif version.strip("=") == "*":
         version = ""
+    version = re.sub(r"([<>]=?[\d.]*\d)\.\*", r"\1", version)  # conda lets a range end in .*
     try:
-        spec = spec_of(Requirement(name + version), series_means_newest=False)
+        return Requirement(name + version)
     except InvalidRequirement:
         hint = f"Write it as {name}=1.2 or {name}>=1.2,<2."
-        raise UsageError(f"{path} has a version that cudafix cannot read: {entry[:60]!r}.", hint) from None
-    if spec.name == "python":  # an export's patch release is whatever was current that day
-        return Spec("python", re.sub(r"(\d+\.\d+)\.\d+(?=\.\*)", r"\1", spec.versions))
-    cuda = cuda_of_conda_build(build) if spec.name == "torch" else ""
-    return Spec(spec.name, spec.versions, cuda or spec.cuda)
+        raise UsageError(f"{where} has a version that cudafix cannot read: {entry[:60]!r}.", hint) from None

@@ -100,6 +100,7 @@ class InstallerOptions:
         self._variables, self._locate = variables, locate
         self._values: dict[str, dict[str, None]] = {}  # by option, as ordered sets
         self.places: dict[str, str] = {}  # the line on which each option first stands
+        self.places_of_addresses: dict[str, str] = {}
         self.full_addresses: dict[str, str] = {}  # with their passwords and variables, by the form that may be shown
         self.notes: list[str] = []
 
@@ -110,7 +111,9 @@ class InstallerOptions:
             if name == "--index-url":
                 values.clear()
                 self._values.pop("--extra-index-url", None)
-            values[self._address(value, path, where)] = None
+            address = self._address(value, path, where)
+            values[address] = None
+            self.places_of_addresses.setdefault(address, where)
         elif name in ("--only-binary", "--no-binary"):
             other = self._values.setdefault("--no-binary" if name == "--only-binary" else "--only-binary", {})
             _add_formats(expand_variables(value, self._variables), values, other)

@@ -1,70 +1,49 @@
 """What a project's files ask for: specs for the solver, and options for the installer."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from cudafix.frameworks.names import COMPANIONS, FRAMEWORKS, PACKAGED
 from cudafix.model.errors import UsageError
 from cudafix.model.requirements import PipOptions
 from cudafix.model.versions import cuda_of_label
-from cudafix.projects.options import InstallerOptions
+from cudafix.projects.contents import BaseImage, CondaEnvironment, Contents, Kind, Line, Origin, Source
 from cudafix.projects.specs import BUILT_ON, PARTS, Spec, spec_of
+from cudafix.projects.torch_index import WITHOUT_CUDA, torch_folder, variant_of_index
+from cudafix.projects.wheel_names import specs_of_label
 
-# What `pip freeze` lists beside a framework, and the chosen build pins for itself.
-_BROUGHT_BY_THE_BUILD = re.compile(
-    r"nvidia-(cu|nccl|nvjitlink|nvtx|nvshmem|nvvm)(?!.*(quantum|tlass|frontend|tensor)).*"
-    r"|triton|cuda-bindings|jax-cuda\d+-.*"
-)
-_TORCH_ADDRESS = re.compile(r"https://download\.pytorch\.org/whl(?:/(?P<folder>[^/]*).*)?")
-
-
-class Line(NamedTuple):
-    requirement: Requirement
-    hashes: tuple[str, ...]
-    where: str  # "Line 3 of requirements.txt"
-
-    @property
-    def name(self) -> str:
-        return canonicalize_name(self.requirement.name)
-
-    @property
-    def pinned_version(self) -> str:
-        """The one version that it names, or nothing."""
-        exact = (clause.version for clause in self.requirement.specifier if clause.operator in ("==", "==="))
-        return next((version for version in exact if not version.endswith("*")), "")
-
-    @property
-    def text(self) -> str:
-        return " ".join([str(self.requirement), *(f"--hash={digest}" for digest in self.hashes)])
-
-
-@dataclass
-class Contents:
-    """The files as they are written."""
-
-    options: InstallerOptions
-    requirements: list[Line] = field(default_factory=list)
-    constraints: list[Line] = field(default_factory=list)
-    conda_specs: list[Spec] = field(default_factory=list)
-    addresses: list[str] = field(default_factory=list)  # the lines that name a path or a URL and no package
-    inline_torch_cuda: str = ""
-    notes: list[str] = field(default_factory=list)
+_LIBRARIES = "cublas|cuda-(cupti|nvrtc|runtime)|cudnn|cufft|cufile|curand|cusolver|cusparse(lt)?|nccl|nvjitlink|nvshmem"
+_COMPILER = "cuda-(nvcc|crt|cccl)|nvvm"
+# What `pip freeze` lists beside each framework, and the chosen build pins for itself.
+_BROUGHT_BY = {
+    "torch": rf"nvidia-({_LIBRARIES}|nvtx)(-cu\d+)?|triton|cuda-(bindings|toolkit)",
+    "jax": rf"nvidia-({_LIBRARIES}|{_COMPILER})(-cu\d+)?|jax-cuda\d+-.*",
+    "tensorflow": rf"nvidia-({_LIBRARIES}|{_COMPILER})(-cu\d+)?",
+}
 
 
 class Project(Struct, frozen=True, kw_only=True):
     specs: tuple[Spec, ...]  # with those of the command line
+    kind: Kind = "requirements"
+    origins: tuple[Origin, ...] = ()  # the line of each spec that a file gave
     notes: tuple[str, ...] = ()  # on the lines that the plan leaves out
     options: PipOptions = PipOptions()
     places: dict[str, str] = {}  # the line on which each option first stands
     requirements: tuple[Line, ...] = ()
     constraints: tuple[Line, ...] = ()
+    sources: tuple[Source, ...] = ()  # the packages from paths and addresses, which are not among the specs
+    without_cuda: tuple[Line, ...] = ()  # builds for the CPU or another maker's GPU, which a marker may rule out
+    conda: CondaEnvironment | None = None  # None unless a file asks for a conda environment
+    images: tuple[BaseImage, ...] = ()
+
+    @property
+    def is_locked(self) -> bool:
+        """Whether `requirements` is the whole set, to be installed as it is."""
+        return self.kind == "lock" or self.options.require_hashes
 
 
 def project_of(contents: Contents, paths: Sequence[str], asked: Sequence[Spec] = ()) -> Project:
@@ -74,39 +53,75 @@ def project_of(contents: Contents, paths: Sequence[str], asked: Sequence[Spec] =
     """
     options = contents.options.result()
     notes = [*contents.notes, *contents.options.notes]
-    notes += [f"{where} names a path or an address, which the plan leaves to you." for where in contents.addresses]
     if options.require_hashes:
         _require_complete_lock(contents)
-    specs = [*asked, *contents.conda_specs, *_specs(contents.requirements, notes)]
-    if paths and not _names_a_gpu_part(specs):
-        notes.append(f"No file names a GPU framework. Name one beside them: {', '.join(FRAMEWORKS)} or cuda.")
-    names = _names_with_implied(specs)
-    specs += _solver_constraints(contents.constraints, names)
-    if "torch" in names:
-        options, cuda = _for_torch(options, contents, notes)
-        specs = _with_torch_cuda(specs, cuda)
-    brought = {spec.name for spec in specs if _BROUGHT_BY_THE_BUILD.fullmatch(spec.name)}
-    if brought and not options.require_hashes:
+    from_sources = {source.name for source in contents.sources if not source.marker}
+    lines = [line for line in contents.requirements if line.name not in from_sources]
+    with_cuda = [line for line in lines if not _is_without_cuda(line)]
+    names = _names_with_implied([*asked, *(origin.spec for origin in contents.specs), *map(_bare_spec, with_cuda)])
+    brought = _brought_by_the_builds(with_cuda, names)
+    if brought and contents.kind != "lock" and not options.require_hashes:
         notes.append(f"The chosen build picks its own {', '.join(sorted(brought))}.")
+    origins = [*contents.specs, *(_origin(line, names) for line in with_cuda if line.name not in brought)]
+    origins += _bounds(contents, names)
+    if "torch" in names:
+        options, build = _for_torch(options, contents, notes)
+        specs = (*asked, *(origin.spec for origin in origins))
+        if build and not any(spec.cuda[-1:].isdigit() for spec in specs if spec.name == "torch"):
+            origins.append(build)
+    if paths and not names_a_gpu_part(names):
+        notes.append(f"No file names a GPU framework. Name one beside them: {', '.join(FRAMEWORKS)} or cuda.")
     return Project(
-        specs=tuple(spec for spec in dict.fromkeys(specs) if spec.name not in brought),
+        specs=tuple(dict.fromkeys([*asked, *(origin.spec for origin in origins)])),
+        kind=contents.kind,
+        origins=tuple(origins),
         notes=tuple(dict.fromkeys(notes)),
         options=_with_file_lines(options, contents, paths),
         places=contents.options.places,
-        requirements=tuple(contents.requirements),
+        requirements=tuple(lines),
         constraints=tuple(contents.constraints),
+        sources=tuple({(source.address, source.marker): source for source in contents.sources}.values()),
+        without_cuda=tuple(filter(_is_without_cuda, lines)),
+        conda=contents.conda,
+        images=tuple(contents.images),
     )
 
 
-def _names_a_gpu_part(specs: Sequence[Spec]) -> bool:
-    return any(spec.name in (*PARTS, *BUILT_ON) and spec.name != "python" for spec in specs)
+def names_a_gpu_part(names: Iterable[str]) -> bool:
+    return any(name in (*PARTS, *BUILT_ON) and name != "python" for name in names)
 
 
-def _with_torch_cuda(specs: list[Spec], cuda: str) -> list[Spec]:
-    """Ask for the build of torch that an index selects, unless a spec names a build itself."""
-    if not cuda or any(spec.cuda for spec in specs if spec.name == "torch"):
-        return specs
-    return [*specs, Spec("torch", cuda=cuda)]
+def _bare_spec(line: Line) -> Spec:
+    """Return a spec with only the name that cudafix knows the package by."""
+    return spec_of(Requirement(line.name), series_means_newest=False)
+
+
+def _is_without_cuda(line: Line) -> bool:
+    if _bare_spec(line).name not in PARTS:
+        return False
+    labels = [clause.version.partition("+")[2] for clause in line.requirement.specifier]
+    return any(label.startswith(WITHOUT_CUDA) for label in (*labels, variant_of_index(line.index_url)))
+
+
+def _origin(line: Line, names: set[str]) -> Origin:
+    if line.name == "cuda-toolkit" and line.requirement.extras and names & set(PACKAGED):  # wheels, for pip
+        extras = tuple(sorted(line.requirement.extras))
+        return Origin(Spec(line.name, str(line.requirement.specifier), marker=line.marker, extras=extras), line.where)
+    spec = spec_of(line.requirement, series_means_newest=False)
+    if spec.name in ("torch", *COMPANIONS) and not spec.cuda:
+        spec = replace(spec, cuda=cuda_of_label(variant_of_index(line.index_url)))
+    return Origin(spec, line.where)
+
+
+def _brought_by_the_builds(lines: Sequence[Line], names: set[str]) -> set[str]:
+    """Return the packages among the lines that a framework of the request depends on."""
+    patterns = [pattern for framework, pattern in _BROUGHT_BY.items() if framework in names]
+    brought = set()
+    for line in lines:
+        asks_for_nvcc = bool(line.requirement.extras & {"nvcc", "all"})
+        if not asks_for_nvcc and any(re.fullmatch(pattern, line.name) for pattern in patterns):
+            brought.add(line.name)
+    return brought
 
 
 def _with_file_lines(options: PipOptions, contents: Contents, paths: Sequence[str]) -> PipOptions:
@@ -119,29 +134,6 @@ def _with_file_lines(options: PipOptions, contents: Contents, paths: Sequence[st
     )
 
 
-def torch_index_cuda(address: str) -> str:
-    """Return "11.8" for PyTorch's index of cu118 builds. Empty for any other address."""
-    return cuda_of_label(_torch_folder(address) or "")
-
-
-def _torch_folder(address: str) -> str | None:
-    found = _TORCH_ADDRESS.fullmatch(address)
-    return (found["folder"] or "") if found else None
-
-
-def _specs(lines: Sequence[Line], notes: list[str]) -> list[Spec]:
-    specs = []
-    for line in lines:
-        spec = spec_of(line.requirement, series_means_newest=False)
-        if line.requirement.url and spec.name not in PARTS:
-            notes.append(f"{line.where} takes {spec.name} from an address, which the plan leaves to you.")
-            continue
-        if line.requirement.url:
-            notes.append(f"{line.where} takes {spec.name} from an address; the plan chooses a build in its place.")
-        specs.append(spec)
-    return specs
-
-
 def _names_with_implied(specs: Sequence[Spec]) -> set[str]:
     names = {spec.name for spec in specs}
     names |= {BUILT_ON[name] for name in names & BUILT_ON.keys()}
@@ -152,31 +144,35 @@ def _names_with_implied(specs: Sequence[Spec]) -> set[str]:
     return names
 
 
-def _solver_constraints(constraints: Sequence[Line], names: set[str]) -> list[Spec]:
-    """Return the constraints that count in the solver's choice. The installer gets them all."""
-    specs = []
-    for line in constraints:
-        name = spec_of(Requirement(line.name), series_means_newest=False).name
-        if name in names:
-            specs.append(spec_of(line.requirement, series_means_newest=False))
-    return specs
+def _bounds(contents: Contents, names: set[str]) -> list[Origin]:
+    """Return the constraints and labels that count in the solver's choice. The installer gets all constraints."""
+    origins = []
+    for line in contents.requirements:
+        label = line.pinned_version.partition("+")[2]
+        origins += [Origin(spec, line.where) for spec in specs_of_label(label, line.marker)]
+    for line in contents.constraints:
+        if _bare_spec(line).name in names and not _is_without_cuda(line):
+            origins.append(_origin(line, names))
+    return origins
 
 
-def _for_torch(options: PipOptions, contents: Contents, notes: list[str]) -> tuple[PipOptions, str]:
-    """Return the options for a plan that has torch, and the CUDA release that PyTorch's index among them selects."""
-    cuda, mixed = contents.inline_torch_cuda, []
+def _for_torch(options: PipOptions, contents: Contents, notes: list[str]) -> tuple[PipOptions, Origin | None]:
+    """Return the options for a plan that has torch, and the build that PyTorch's index among them selects."""
+    build, mixed = contents.index_build, []
     given = [("--index-url", options.index_url)]
     given += [("--extra-index-url", address) for address in options.extra_index_urls]
     given += [("--find-links", address) for address in options.find_links]
+    tied = {line.index_url for line in contents.requirements}
     for name, address in given:
-        folder = _torch_folder(address)
-        if folder is None:
+        folder = torch_folder(address)
+        if folder is None or address in tied:
             continue
-        where = contents.options.places[name]
-        if folder.startswith(("cpu", "rocm", "xpu")):
+        where = contents.options.places_of_addresses[address]
+        if folder.startswith(WITHOUT_CUDA):
             hint = "Remove that line, and the plan takes a build for CUDA."
             raise UsageError(f"{where} takes PyTorch from its index of builds without CUDA.", hint)
-        cuda = cuda_of_label(folder) or cuda
+        if cuda_of_label(folder):
+            build = Origin(Spec("torch", cuda=cuda_of_label(folder)), where)
         # From a list of all builds pip takes the label that sorts last, which is ROCm's.
         if folder in ("", "torch", "torch_stable.html") and name != "--index-url" and not options.require_hashes:
             mixed.append(address)
@@ -186,7 +182,7 @@ def _for_torch(options: PipOptions, contents: Contents, notes: list[str]) -> tup
         extra_index_urls=tuple(address for address in options.extra_index_urls if address not in mixed),
         find_links=tuple(address for address in options.find_links if address not in mixed),
     )
-    return options, cuda
+    return options, build
 
 
 def _require_complete_lock(contents: Contents) -> None:
@@ -194,9 +190,6 @@ def _require_complete_lock(contents: Contents) -> None:
     since = contents.options.places["--require-hashes"]
     because = f"Hashes are required (see {since[0].lower()}{since[1:]})"
     remake = "pip-compile --generate-hashes and uv pip compile --generate-hashes write such a file."
-    addresses = [*contents.addresses, *(line.where for line in contents.requirements if line.requirement.url)]
-    if addresses:
-        raise UsageError(f"{addresses[0]} names a path or an address. {because}.", "Install that one with pip itself.")
     hashed = {line.name for line in (*contents.requirements, *contents.constraints) if line.hashes}
     pinned = {line.name for line in (*contents.requirements, *contents.constraints) if line.pinned_version}
     for line in contents.requirements:

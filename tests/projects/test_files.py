@@ -3,9 +3,9 @@ import pytest
 from cudafix.model.errors import UsageError
 from cudafix.model.requirements import PipOptions
 from cudafix.projects import Spec, limits
-from cudafix.projects.files import read_files
-from cudafix.projects.project import project_of
+from cudafix.projects.contents import CondaEnvironment
 from tests.support.commands import cudafix
+from tests.support.projects import read
 
 REQUIREMENTS = """\
 # Für das Training
@@ -28,16 +28,6 @@ dependencies:
   - pip:
       - -r extra.txt
 """
-
-
-def read(files, asked=(), **variables):
-    def content(path, limit):
-        if path not in files:
-            raise FileNotFoundError(2, "No such file or directory")
-        return (files[path] if isinstance(files[path], bytes) else files[path].encode())[:limit]
-
-    paths = list(files)[:1]
-    return project_of(read_files(paths, content, lambda folder, *_: f"file:///{folder}", variables), paths, asked)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -99,7 +89,7 @@ def test_environment_yml():
         Spec("cudnn", "<9,>=8.1"),
         Spec("torchaudio"),
     )
-    assert "_libgcc_mutex" in result.notes[0]
+    assert result.conda == CondaEnvironment(("cudnn >=8.1, <9", "_libgcc_mutex=0.1=main"), ("pytorch", "nvidia"))
 
 
 @pytest.mark.parametrize(
@@ -121,7 +111,6 @@ def test_environment_yml():
         ({"r.txt": "torch==2.4.1\n--hash=sha256:00"}, "Line 2 .* no requirement"),
         ({"r.txt": "torch==2.4.1 --hash=sha256:00\ntqdm==4"}, "Line 2 of r.txt has no hash"),
         ({"r.txt": "--require-hashes\ntorch>=2 --hash=sha256:00"}, "Line 2 of r.txt does not pin"),
-        ({"r.txt": "--require-hashes\n-e ."}, "Line 2 of r.txt names a path"),
         ({"r.txt": "-c c.txt", "c.txt": "jax[cuda12]"}, "Line 1 of c.txt is a constraint with"),
         ({"r.txt": "-i https://download.pytorch.org/whl/cpu\ntorch"}, "Line 1 .* without CUDA"),
         ({"e.yml": "dependencies:\n- pip:\n  - torch\n  - --user"}, "Line 4 of e.yml"),
