@@ -10,6 +10,7 @@ from cudafix.model.errors import NO_ANSWER
 from cudafix.model.facts import Fact, unknown
 from cudafix.model.files import FileRecord
 from cudafix.model.hardware import Driver, Gpu, Platform
+from cudafix.model.imports import BrokenImport
 from cudafix.model.kernels import KernelBinary
 from cudafix.model.numpy_builds import NumpyBuild
 from cudafix.model.package_managers import Database, ManagerName
@@ -207,6 +208,7 @@ class Snapshot(Struct, kw_only=True):
     windows: Windows | None = None  # set if native Windows was inspected
     late_assignments: list[Assignment] = []  # those that run after cudafix's block in an activation script
     numpy_builds: list[NumpyBuild] = []  # looked for only where NumPy 2 is installed
+    broken_imports: list[BrokenImport] = []
 
     def wheel(self, name: str) -> Package | None:
         """Return the installed distribution that Python would find under this normalised name."""

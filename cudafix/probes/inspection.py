@@ -14,6 +14,7 @@ from cudafix.model.hardware import Gpu
 from cudafix.model.request import Request
 from cudafix.model.snapshot import UNREACHABLE, Skip, Snapshot, unreachable_reason
 from cudafix.probes.base import Probes
+from cudafix.probes.imports import probe_imports
 from cudafix.probes.kernels import probe_kernels
 from cudafix.probes.numpy_builds import probe_numpy_builds
 from cudafix.probes.workloads import probe_workloads
@@ -52,6 +53,7 @@ def inspect(host: Host, request: Request, matrix: Matrix, stated_gpus: Sequence[
             environment = ProbeContext(host, matrix, snapshot.python.value, snapshot.packages)
             probe_workloads(environment, snapshot)
             snapshot.numpy_builds = probe_numpy_builds(environment, snapshot)
+            probe_imports(environment, snapshot)
             if snapshot.windows:
                 from cudafix.probes.windows.imports import probe_missing_imports
 

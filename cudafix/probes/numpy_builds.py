@@ -6,9 +6,10 @@ from typing import Literal
 
 from cudafix.frameworks.kernels import constants
 from cudafix.frameworks.names import PACKAGED, part_of
+from cudafix.frameworks.numpy_releases import effect_on, predates_numpy_2
 from cudafix.frameworks.reading import ProbeContext
 from cudafix.model.errors import Unknown
-from cudafix.model.numpy_builds import NumpyBuild, NumpyEffect
+from cudafix.model.numpy_builds import NumpyBuild
 from cudafix.model.requirements import name_of
 from cudafix.model.snapshot import Package, Snapshot, Workload
 from cudafix.model.versions import numbers
@@ -19,8 +20,6 @@ _Api = Literal["", "numpy 2", "numpy 1", "old pybind11"]
 _IMPORTED = re.compile(r"libtorch_python\.so|onnxruntime_pybind11_state\..*so|_pywrap_tensorflow_internal\.so")
 _PYTHON_MODULE = re.compile(r"\.(cpython-[\w-]+|abi3)\.so$")
 _MOST_MODULES = 12
-_FINAL_RELEASE = re.compile(r"[\d.]+(\+(cu\d+|cpu))?")
-_UPPER_BOUND = re.compile(r"<=?([\d.]+)")
 
 
 def probe_numpy_builds(context: ProbeContext, snapshot: Snapshot) -> list[NumpyBuild]:
@@ -41,8 +40,7 @@ def _numpy_1_build(context: ProbeContext, package: Package, workload: Workload) 
     """Return what NumPy 2 does to this package, or None if nothing is known against it."""
     if workload.name not in PACKAGED:
         return _of_extension(context, package, workload)
-    # PyTorch alone catches the error, and goes on without NumPy.
-    effect: NumpyEffect = "warns" if workload.name == "torch" else "fails"
+    effect = effect_on(workload)
     for path in package.files:
         if _IMPORTED.fullmatch(posixpath.basename(path)):
             api = _api_of(context, path)
@@ -89,10 +87,4 @@ def _is_listed(context: ProbeContext, package: Package, workload: Workload) -> b
     is_from_conda = any(
         other.manager == "conda" and part_of(other.name, "conda") == workload.name for other in context.packages
     )
-    if is_from_conda or not _FINAL_RELEASE.fullmatch(package.version):
-        return False
-    for pin in context.matrix.pins(workload.name, workload.version):
-        bound = _UPPER_BOUND.search(pin.requirement)
-        if name_of(pin.requirement) == "numpy" and bound and (bound[1] == "2" or numbers(bound[1]) < (2,)):
-            return True
-    return False
+    return not is_from_conda and predates_numpy_2(context.matrix, workload, package.version)

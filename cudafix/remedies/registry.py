@@ -26,6 +26,7 @@ from cudafix.remedies.libraries.symbols import for_altered, for_old_conda_librar
 from cudafix.remedies.packages.caps import for_broken_caps
 from cudafix.remedies.packages.conflicts import for_shared_files
 from cudafix.remedies.packages.gpu_support import for_left_windows
+from cudafix.remedies.packages.imports import for_damaged_package, for_unmet_requirements
 from cudafix.remedies.packages.kernels import for_ptx_too_new
 from cudafix.remedies.packages.known_bad import for_bad_release
 from cudafix.remedies.packages.misfits import for_misfit
@@ -65,6 +66,7 @@ from cudafix.rules.libraries.symbols import Altered, OldWheel
 from cudafix.rules.packages.caps import BrokenCaps
 from cudafix.rules.packages.conflicts import SharedFiles
 from cudafix.rules.packages.gpu_support import LeftWindows
+from cudafix.rules.packages.imports import DamagedPackage, UnmetRequirements
 from cudafix.rules.packages.kernels import PtxTooNew
 from cudafix.rules.packages.known_bad import BadRelease
 from cudafix.rules.packages.misfits import Misfit
@@ -100,6 +102,8 @@ _REMEDIES: dict[type, Remedy] = {
     BrokenPins: for_broken_pins,
     BrokenCaps: for_broken_caps,
     BadRelease: for_bad_release,
+    DamagedPackage: for_damaged_package,
+    UnmetRequirements: for_unmet_requirements,
     WrongCudnn: for_wrong_cudnn,
     CaffeFault: for_caffe,
     NotRebuilt: for_not_rebuilt,

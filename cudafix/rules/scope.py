@@ -9,12 +9,13 @@ from msgspec import Struct
 
 from cudafix.model.errors import Unknown
 from cudafix.model.findings import Diagnosis, Selection
-from cudafix.model.snapshot import Workload
+from cudafix.model.snapshot import Package, Workload
 from cudafix.rules.context import CheckContext
 from cudafix.rules.driver.installed import driver_version
 from cudafix.rules.libraries.linking import links
-from cudafix.rules.packages.subjects import capabilities
+from cudafix.rules.packages.subjects import capabilities, usable_gpus
 from cudafix.rules.registry import RULES
+from cudafix.rules.toolchain.jit_packages import jit_users
 from cudafix.rules.unreachable import doubt_about
 
 # The faults of the devices and the kernel module, which --gpu and --driver set aside.
@@ -29,6 +30,7 @@ class Judged(Struct, frozen=True):
     title: str
     version: str
     by: tuple[str, ...]
+    not_by: tuple[str, ...] = ()  # those that it should have been judged by too
 
 
 class _Aspect(NamedTuple):
@@ -55,8 +57,22 @@ def _knows_cuda_release(context: CheckContext, workload: Workload) -> bool:
     return bool(workload.cuda.value and driver_version(context).value)
 
 
-def _knows_compilers(_: CheckContext, workload: Workload) -> bool:
-    return bool(workload.links_against)
+def _knows_compilers(context: CheckContext, workload: Workload) -> bool:
+    if workload.name == "torch":  # torch.compile and its extensions use them
+        return bool(context.snapshot.building.jit and usable_gpus(context))
+    return workload.package in _compiling(context)
+
+
+def _compiling(context: CheckContext) -> dict[str, Package]:
+    """Return the packages whose compilers were looked for, by name."""
+    if not context.snapshot.building.jit:
+        return {}
+    users = [*jit_users(context, "triton"), *jit_users(context, "nvcc")]
+    packages = [user.package for user in users]
+    triton = context.snapshot.wheel("triton")
+    if triton and usable_gpus(context):
+        packages.append(triton)
+    return {package.name: package for package in packages}
 
 
 _ASPECTS = (
@@ -78,7 +94,15 @@ def judged_workloads(context: CheckContext, selection: Selection) -> list[Judged
             with suppress(Unknown):
                 if aspect.is_known(context, workload):
                     names.append(aspect.name)
-        judged.append(Judged(workload.package or workload.name, workload.title, workload.version, tuple(names)))
+        # Whatever is loaded has symbols. The rules themselves list a skip for kernels or a driver that they lack.
+        left = [each.name for each in aspects if each.name == "symbols" and "libraries" in names]
+        not_by = tuple(name for name in left if name not in names)
+        judged.append(Judged(workload.package or workload.name, workload.title, workload.version, tuple(names), not_by))
+    # A package that only compiles has no binary of its own, and so is no workload.
+    if any(aspect.name == "compilers" for aspect in aspects):
+        seen = {each.name for each in judged}
+        others = [package for name, package in _compiling(context).items() if name not in seen]
+        judged += [Judged(package.name, package.name, package.version, ("compilers",)) for package in others]
     return judged
 
 

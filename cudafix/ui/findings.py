@@ -13,9 +13,11 @@ _MOST_IN_FULL = 3
 
 def show_findings(page: Page, findings: Sequence[Finding]) -> None:
     """Show the findings, grouped by fault and severity."""
-    kinds: dict[tuple[str, str], list[Finding]] = {}
+    kinds: dict[tuple[str, str, str], list[Finding]] = {}
     for finding in findings:
-        kinds.setdefault((finding.id, finding.severity), []).append(finding)
+        # Packages conflict for many reasons, so no such finding stands for another.
+        apart = finding.subject if finding.id.startswith("framework.") else ""
+        kinds.setdefault((finding.id, finding.severity, apart), []).append(finding)
     for alike in kinds.values():
         if len(alike) <= _MOST_IN_FULL:
             for finding in alike:

@@ -137,7 +137,7 @@ def _extension_rows(extensions: list[Workload]) -> Iterator[Row]:
     for workload in extensions:
         by_major.setdefault(major(workload.cuda.value or ""), []).append(f"{workload.title} {workload.version}")
     for cuda, names in sorted(by_major.items(), reverse=True):
-        heading = f"for CUDA {cuda}: " if cuda else ""
+        heading = f"for CUDA {cuda}: " if cuda else "CUDA not named: "
         yield "Packages", heading + ", ".join(names)
 
 

@@ -23,9 +23,12 @@ def show_scope(page: Page, judged: Sequence[Judged], diagnosis: Diagnosis, prefi
     if groups:
         page.prose(f"Judged{where}:", style="faint")
     for aspects, titles in groups.items():
-        page.prose(f"{_some_of(titles)}, by {listing(aspects)}", 2, style="faint")
+        page.prose(f"{_some_of(titles)}, by {listing(aspects)}", 2, lead="-", style="faint")
     if unjudged:
         page.prose(f"Judged by version alone: {_some_of(unjudged)}.", style="faint")
+    for aspect in dict.fromkeys(aspect for each in judged for aspect in each.not_by):
+        titles = [each.title for each in judged if aspect in each.not_by]
+        page.prose(f"Skipped the {aspect} of {_some_of(titles)}: not all that they load could be read.", style="faint")
     if not judged:
         page.prose(f"No GPU package or program was judged{where}.", style="faint")
     show_skipped(page, diagnosis.skipped)
@@ -33,11 +36,14 @@ def show_scope(page: Page, judged: Sequence[Judged], diagnosis: Diagnosis, prefi
 
 def qualifier(judged: Sequence[Judged], diagnosis: Diagnosis, selection: Selection) -> str:
     """Return the words after "no fault" that keep it from covering what was not judged."""
-    return selection.scope(has_gaps=bool(diagnosis.skipped) or any(not each.by for each in judged))
+    return selection.scope(has_gaps=bool(diagnosis.skipped) or any(each.not_by or not each.by for each in judged))
 
 
 def scope_data(judged: Sequence[Judged]) -> dict[str, object]:
-    return {"judged": [{"name": each.name, "version": each.version or None, "by": each.by} for each in judged]}
+    rows = [
+        {"name": each.name, "version": each.version or None, "by": each.by, "not_by": each.not_by} for each in judged
+    ]
+    return {"judged": rows}
 
 
 def _some_of(titles: list[str]) -> str:

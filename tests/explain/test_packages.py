@@ -134,3 +134,17 @@ def test_a_package_list_gives_numpy_numba_and_extensions():
 )
 def test_a_path_tells_the_system_only_if_nothing_contradicts_it(text, system):
     assert read(text)[0].snapshot.system.distribution == system
+
+
+@pytest.mark.parametrize(
+    ("text", "faults"),
+    [
+        ("onnxruntime-gpu 1.18.0\nnumpy 2.1.3\n", ["framework.package-conflict"]),
+        ("onnxruntime-gpu 1.18.0\nnumpy 1.26.4\n", []),
+        ("onnxruntime-gpu 1.20.0\nnumpy 2.1.3\n", []),
+        ("torch 2.4.0+cu124\nflash-attn 2.7.4+cu12torch2.6cxx11abiFALSE\n", ["framework.package-conflict"]),
+        ("torch 2.6.0+cu124\nflash-attn 2.7.4+cu12torch2.6cxx11abiFALSE\n", []),
+    ],
+)
+def test_listed_packages_are_judged_by_their_versions(text, faults):
+    assert raised(text) == faults

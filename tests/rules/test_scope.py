@@ -9,7 +9,7 @@ def judged(machine, *words):
 
 def test_the_verdict_names_the_environment_the_package_and_the_aspects(gpu_machine):
     words = gpu_machine.with_torch().run("check").words
-    assert "/srv/env: PyTorch, by libraries" in words
+    assert "/srv/env: - PyTorch, by libraries" in words
     assert judged(gpu_machine)["torch"] >= {"libraries", "kernels", "driver"}
 
 

@@ -10,8 +10,10 @@ from cudafix.explain.logparse.values import ORIGIN, Stated
 from cudafix.frameworks import framework_named
 from cudafix.frameworks.listings import Listing
 from cudafix.frameworks.names import PACKAGED
+from cudafix.frameworks.numpy_releases import effect_on, predates_numpy_2
 from cudafix.model.facts import Fact, known, unknown
 from cudafix.model.hardware import Driver, Gpu, Nvml, Platform
+from cudafix.model.numpy_builds import NumpyBuild
 from cudafix.model.snapshot import Package, PythonEnvironment, Snapshot, System, Toolkit, Workload
 from cudafix.model.versions import major, release
 
@@ -24,6 +26,7 @@ def snapshot_of(hits: Sequence[Hit], packages: list[Package], matrix: Matrix) ->
     """Build it from normalised hits."""
     stated = Stated(hits)
     system, gpus = _system(stated, matrix), _gpus(stated, matrix)
+    workloads = _workloads(stated, packages, system, matrix)
     return Snapshot(
         system=system,
         platform=_platform(stated),
@@ -32,7 +35,8 @@ def snapshot_of(hits: Sequence[Hit], packages: list[Package], matrix: Matrix) ->
         toolkits=_toolkits(stated),
         python=_python(stated),
         packages=packages,
-        workloads=_workloads(stated, packages, system, matrix),
+        workloads=workloads,
+        numpy_builds=_numpy_builds(workloads, packages, matrix),
     )
 
 
@@ -126,6 +130,15 @@ def _workloads(stated: Stated, packages: list[Package], system: System, matrix: 
     listing = Listing(versions, stated, is_windows=system.distribution == "windows")
     workloads = (framework_named(name).from_listing(listing, matrix) for name in PACKAGED)
     return [workload for workload in workloads if workload]
+
+
+def _numpy_builds(workloads: list[Workload], packages: list[Package], matrix: Matrix) -> list[NumpyBuild]:
+    """List the frameworks that are built for NumPy 1, if the text lists NumPy 2."""
+    if not any(package.name == "numpy" and major(package.version) >= 2 for package in packages):
+        return []
+    return [
+        NumpyBuild(each.name, effect_on(each)) for each in workloads if predates_numpy_2(matrix, each, each.version)
+    ]
 
 
 def _gpus(stated: Stated, matrix: Matrix) -> list[Gpu]:

@@ -41,16 +41,17 @@ def companion_findings(context: CheckContext) -> Iterator[Finding]:
     for package in reversed(wheels.values()):
         if torch and package.name in COMPANIONS:
             of_torch += _addon_findings(context, torch, package)
-        elif torch and torch.cuda.value and _may_be_extension(package):
+        elif torch and torch.cuda.value and _may_be_extension(context, package):
             of_torch += _extension_findings(context, torch, package)
         if jax and re.fullmatch(r"jax-cuda\d+-(plugin|pjrt)", package.name):
             yield from _plugin_findings(jax, package)
     yield from _with_their_libraries(context, of_torch)
 
 
-def _may_be_extension(package: Package) -> bool:
+def _may_be_extension(context: CheckContext, package: Package) -> bool:
     """Tell whether the package has shared libraries, and is neither PyTorch nor one of NVIDIA's."""
-    return bool(package.files) and package.name != "torch" and not package.name.startswith(("nvidia-", "cuda-"))
+    has_libraries = bool(package.files) or not context.has_files  # a pasted list names no files
+    return has_libraries and package.name != "torch" and not package.name.startswith(("nvidia-", "cuda-"))
 
 
 def _torch_pin(context: CheckContext, package: Package) -> Pin | None:
@@ -88,6 +89,8 @@ def _other_cuda(context: CheckContext, torch: Workload, package: Package) -> tup
     theirs = cuda_of_version(labelled)
     if cuda and not theirs and "+cpu" in labelled:
         return "warning", f"It is a CPU build, so its operators cannot take PyTorch's CUDA {cuda} tensors."
+    if theirs and torch.cuda.is_absent:
+        return "error", f"It is built for CUDA {theirs}, and links to libraries that a CPU build of PyTorch lacks."
     if not cuda or not theirs:
         return None
     differs = f"It is built for CUDA {theirs}, and PyTorch for {cuda}."
@@ -95,7 +98,11 @@ def _other_cuda(context: CheckContext, torch: Workload, package: Package) -> tup
         return "error", f"{differs} It checks that as it is imported."
     # Releases that serve several PyTorch releases serve their CUDA releases too.
     is_tied = not (context.matrix.companion_version(torch.version, package.name) or ">").startswith(">")
-    return ("warning", differs) if theirs != release(cuda) and is_tied else None
+    if theirs == release(cuda) or not is_tied:
+        return None
+    if package.name == "torchaudio":
+        return "error", f"{differs} It compares the minor release too, as it is imported."
+    return "warning", differs
 
 
 def _addon_findings(context: CheckContext, torch: Workload, package: Package) -> Iterator[Finding]:

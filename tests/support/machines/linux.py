@@ -207,6 +207,7 @@ class LinuxMachine(Machine):
     def _use(self, prefix, version):
         self.site = f"{prefix}/lib/python{version}/site-packages"
         self.flags = ["--python", prefix]
+        self.python_tag = f"cpython-{version.replace('.', '')}"
         self.wheel("pip", "24.0", {})
 
     def nvidia_wheels(self, cuda="12.6.77", cudnn="9.5.1.17"):
@@ -245,7 +246,7 @@ class LinuxMachine(Machine):
             "torch/lib/libtorch_python.so": shared_object(
                 "libtorch_python.so", sonames, rpath=rpath, note=architectures
             ),
-            "torch/_C.cpython-310-x86_64-linux-gnu.so": shared_object(
+            f"torch/_C.{self.python_tag}-x86_64-linux-gnu.so": shared_object(
                 "_C.so", ["libtorch_python.so"], rpath="$ORIGIN/lib"
             ),
         }

@@ -77,7 +77,7 @@ def onnxruntime(machine, version="1.22.0", major=12, cudnn=9, targets="sm_60 sm_
 def cupy(machine, version="14.2.0", major=12):
     files = {
         "cupy/.data/_wheel.json": f'{{"cuda": "{major}.x", "packaging": "pip"}}',
-        "cupy_backends/cuda/api/runtime.cpython-311-x86_64-linux-gnu.so": shared_object("runtime.so"),
+        f"cupy_backends/cuda/api/runtime.{machine.python_tag}-x86_64-linux-gnu.so": shared_object("runtime.so"),
     }
     machine.wheel(f"cupy-cuda{major}x", version, files, ["cuda-pathfinder==1.*"] if version >= "14" else [])
 

@@ -1,0 +1,14 @@
+"""What stops a package's Python code from being imported."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class BrokenImport(Struct, frozen=True):
+    """One reason why importing a package fails before any library is loaded."""
+
+    workload: str
+    kind: Literal["lost", "cut short", "other Python", "not installed"]
+    subject: str  # the package's own file, or else the requirement that is not installed
+    importer: str = ""  # the file with the import statement that fails

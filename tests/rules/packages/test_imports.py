@@ -1,0 +1,84 @@
+"""Imports that fail in a package's Python code. A real import of the same files is the judge."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.compiling import shared_object
+
+FILES = {
+    "torch/__init__.py": '"""Use:\nimport absent_in_docs\n"""\nfrom . import nn\ntry:\n    import absent_extra\nexcept ImportError:\n    pass\n',  # noqa: E501
+    "torch/version.py": "__version__ = '2.7.1+cpu'\ncuda = None\n",
+    "torch/nn/__init__.py": "from .modules import (\n    Linear,\n)\n",
+    "torch/nn/modules.py": "from ..version import cuda\nimport absent_helper.types as types\nLinear = object\n",
+    "torch/testing/__init__.py": "import absent_tester\n",
+}
+REQUIRES = ["absent-helper>=4.10", "absent-in-docs", "absent-extra", "absent-tester"]
+
+
+@pytest.fixture
+def installed(machine):
+    """A CPU build of PyTorch on a machine without a GPU, with only the requirement that its import needs."""
+    machine.venv()
+    machine.wheel("torch", "2.7.1", FILES, REQUIRES)
+    machine.write(f"{machine.site}/torch-2.7.1.dist-info/RECORD", "".join(f"{p},,{len(t)}\n" for p, t in FILES.items()))
+    machine.write(f"{machine.site}/absent_helper/types.py", "")
+    return machine
+
+
+def imports(machine):
+    command = [sys.executable, "-B", "-S", "-c", "import torch; torch.nn.Linear"]
+    return subprocess.run(command, cwd=machine / machine.site, capture_output=True).returncode == 0
+
+
+def test_what_the_import_does_not_reach_may_be_absent(installed):
+    installed.remove(f"{installed.site}/torch/testing")
+    assert imports(installed)
+    assert installed.faults() == []
+
+
+def test_a_requirement_that_the_import_needs_is_installed(installed):
+    installed.remove(f"{installed.site}/absent_helper")
+    assert not imports(installed)
+    assert installed.faults() == [("framework.package-conflict", "error")]
+    assert installed.run("check").status == 1
+    assert "absent-helper>=4.10" in " ".join(installed.commands())
+
+
+@pytest.mark.parametrize("lost", ["torch", "torch/__init__.py", "torch/version.py", "torch/nn"])
+def test_a_lost_file_is_reinstalled(installed, lost):
+    installed.remove(f"{installed.site}/{lost}")
+    assert not imports(installed)
+    assert installed.faults() == [("library.missing", "error")]
+    assert "torch==2.7.1" in " ".join(installed.commands())
+
+
+def test_an_emptied_file_is_an_error(installed):
+    installed.write(f"{installed.site}/torch/__init__.py", "")
+    assert not imports(installed)
+    assert installed.faults() == [("library.corrupt", "error")]
+
+
+def test_a_build_for_another_python_is_an_error(installed):
+    installed.wheel("torch", "2.7.1", {**FILES, "torch/_C.cpython-39-x86_64-linux-gnu.so": shared_object("_C.so")})
+    assert installed.faults() == [("framework.package-conflict", "error")]
+
+
+def test_a_build_for_other_gpus_is_listed_as_skipped(installed):
+    installed.write(f"{installed.site}/torch/version.py", "__version__ = '2.7.1+rocm6.3'\nhip = '6.3'\n")
+    assert any("AMD" in skip["reason"] for skip in installed.run("check", "--json").json["skipped"])
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "severity"),
+    [("torchaudio", "2.7.1+cu128", "error"), ("torchvision", "0.22.1+cu128", "warning")],
+)
+def test_only_torchaudio_refuses_another_cuda_minor(torch_machine, name, version, severity):
+    torch_machine.wheel(name, version)
+    assert torch_machine.faults() == [("framework.package-conflict", severity)]
+
+
+def test_a_cuda_torchvision_cannot_be_imported_beside_a_cpu_torch(installed):
+    installed.wheel("torchvision", "0.22.1+cu126")
+    assert installed.faults() == [("framework.package-conflict", "error")]
