@@ -49,6 +49,7 @@ from cudafix.rules.packages import (
     kernels,
     known_bad,
     numpy_builds,
+    placeholders,
     torch_addons,
 )
 from cudafix.rules.platforms import PlatformName
@@ -174,6 +175,7 @@ RULES = (
     _everywhere(conflicts.shared_file_findings, "framework.package-conflict"),
     _windows("libraries.dll_imports:import_findings", "framework.package-conflict", "library.symbol-missing"),
     _everywhere(torch_addons.companion_findings, "framework.package-conflict", needs_files=False),
+    _everywhere(placeholders.placeholder_findings, "framework.package-conflict", needs_files=False),
     _everywhere(torch_addons.pin_findings, "framework.package-conflict", needs_files=False),
     _everywhere(numpy_builds.numpy_findings, "framework.package-conflict", needs_files=False),
     _everywhere(caps.cap_findings, "framework.package-conflict", needs_files=False),

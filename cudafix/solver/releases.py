@@ -41,14 +41,22 @@ def installable(project: str, around: Surroundings, matrix: Matrix) -> list[Pack
 
 
 def replacement(project: str, installed: str, around: Surroundings, matrix: Matrix) -> PackageRelease | None:
-    """Return the newest wheel that suits, within the installed major version if there is one."""
+    """Return the newest wheel that suits. One that PyPI can complete comes first, then the installed major."""
     suitable = [
         release
         for release in installable(project, around, matrix)
         if _may_replace(release, installed, around) and not any(objections(release, around, matrix))
     ]
-    same_major = [release for release in suitable if major(release.version) == major(installed)]
-    return next(iter(same_major or suitable), None)
+
+    def drawbacks(release: PackageRelease) -> tuple[bool, bool]:
+        return bool(placeholders_of(release, matrix)), major(release.version) != major(installed)
+
+    return min(suitable, key=drawbacks, default=None)
+
+
+def placeholders_of(release: PackageRelease, matrix: Matrix) -> list[str]:
+    """Return the packages that a release requires, and of which PyPI has only an empty wheel."""
+    return [name for name in map(name_of, release.requires) if matrix.feature(name, "placeholder-on-pypi")]
 
 
 def _may_replace(release: PackageRelease, installed: str, around: Surroundings) -> bool:

@@ -17,7 +17,7 @@ from matrix_releases.projects import PROJECTS
 from matrix_releases.reading import Binary
 
 # The requirements that decide which GPU packages can be installed together.
-_KEPT = {project.name for project in PROJECTS} | {"numpy", "numba-cuda", "onnxruntime"}
+_KEPT = {project.name for project in PROJECTS} | {"mslk", "numpy", "numba-cuda", "onnxruntime"}
 _MARKERS = {
     "linux-x86_64": ("linux", "Linux", "x86_64"),
     "linux-aarch64": ("linux", "Linux", "aarch64"),

@@ -7,6 +7,7 @@ from tests.support.machines.gpus import A100, RTX_5090, T4
 from tests.support.machines.linux_parts import FROM_VOLTA, equip, with_kernels
 
 PIP = "/srv/env/bin/python -m pip"
+MSLK = f"{PIP} install --force-reinstall --no-deps --index-url https://download.pytorch.org/whl/cu130 mslk"
 TORCH = "torch==2.7.1+cu126"
 
 
@@ -135,3 +136,23 @@ def test_a_package_that_does_not_load_is_judged_by_the_matrix(beside_torch):
     beside_torch.wheel("torchcodec", "0.7.0", {"torchcodec/libtorchcodec_core7.so": binary})
     assert beside_torch.fault_ids() == ["framework.package-conflict", "library.missing"]
     assert f"{PIP} install torchcodec==0.5 {TORCH}" in beside_torch.commands()
+
+
+def test_a_release_that_pypi_can_complete_comes_first(machine):
+    equip(machine, A100).torch("2.10.0", "12.8.90", "9.10.2.21", FROM_VOLTA)
+    extension(machine, "xformers", "0.0.30", "torch==2.7.0")
+    assert machine.commands() == [f"{PIP} install xformers==0.0.35 torch==2.10.0+cu128"]
+
+
+def test_an_empty_placeholder_is_reported(machine):
+    equip(machine, A100, driver="580.95.05").torch("2.14.1", "13.0.96", "9.24.0.43", FROM_VOLTA)
+    machine.wheel("xformers", "0.0.36", requires=["torch>=2.10", "mslk"])
+    machine.wheel("mslk", "0.0.0")
+    assert machine.faults() == [("framework.package-conflict", "warning")]
+    assert machine.commands() == [MSLK]
+
+
+def test_the_plan_that_brings_a_placeholder_says_how_to_replace_it(machine):
+    equip(machine, A100, driver="580.95.05").torch("2.14.1", "13.0.96", "9.24.0.43", FROM_VOLTA)
+    extension(machine, "xformers", "0.0.30", "torch==2.7.0")
+    assert machine.commands() == [f"{PIP} install xformers==0.0.36 torch==2.14.1+cu130", MSLK]

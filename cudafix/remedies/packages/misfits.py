@@ -9,6 +9,7 @@ from cudafix.actions.packages import TORCH_INDEX
 from cudafix.actions.plan import Step
 from cudafix.frameworks.names import COMPANIONS, extensions_with
 from cudafix.model.findings import Finding
+from cudafix.model.versions import series
 from cudafix.planning.environments import pip_step
 from cudafix.planning.targets import target_for
 from cudafix.remedies.packages.realignment import Choice, Realignment, realignment
@@ -18,7 +19,8 @@ from cudafix.remedies.steps import advice_step, by_hand, fixing, pip_steps
 from cudafix.rules.context import CheckContext
 from cudafix.rules.packages.misfits import Misfit
 from cudafix.rules.packages.replacements import to_be_replaced
-from cudafix.solver.releases import installable, objections
+from cudafix.rules.packages.subjects import framework
+from cudafix.solver.releases import installable, objections, placeholders_of
 from cudafix.solver.target import Environment
 
 
@@ -37,13 +39,15 @@ def for_misfit(context: CheckContext, finding: Finding, fault: Misfit) -> Iterat
         yield from decided.torch_plan.note_texts
         yield _why_torch_changes(decided)
         for release in decided.releases.values():
-            yield from _release_steps(finding, release, decided, environment)
+            yield from _release_steps(context, finding, release, decided, environment)
         if package.name in decided.served or package.name in decided.releases:
             return
     if package.name in decided.releases:
-        yield from _release_steps(finding, decided.releases[package.name], decided, environment)
+        yield from _release_steps(context, finding, decided.releases[package.name], decided, environment)
     elif package.name in COMPANIONS and fault.cause != "kernels":
         yield from companion_steps(context, finding, package)
+    elif context.matrix.has_feature(package.name, "placeholder-on-pypi", package.version):
+        yield _placeholder_step(context, finding, package.name, environment)
     elif is_built_from_source(package) and fault.cause != "cudnn":
         yield rebuild_step(context, finding, package, environment)
     else:
@@ -57,18 +61,35 @@ def _why_torch_changes(decided: Realignment) -> str:
 
 
 def _release_steps(
-    finding: Finding, release: PackageRelease, decided: Realignment, environment: Environment
+    context: CheckContext, finding: Finding, release: PackageRelease, decided: Realignment, environment: Environment
 ) -> Iterator[Step | str]:
     """Install a release. PyTorch is named too, so that the installer stops sooner than replace it."""
     requirements = [f"{release.project}=={release.version}"]
     reason = "It is the newest release that suits this environment."
     if decided.torch:
         requirements.append(f"torch=={decided.torch}")
-        reason = f"It suits PyTorch {decided.torch}. Naming torch keeps the installer from replacing it."
+        reason = f"It suits this environment and its PyTorch {decided.torch}, which is named so that it stays."
     title = f"Install {release.project} {release.version}"
     yield fixing(finding, pip_step(title, reason, "install", requirements, environment))
+    for name in placeholders_of(release, context.matrix):
+        present = environment.package(name)
+        if not present or context.matrix.has_feature(name, "placeholder-on-pypi", present.version):
+            yield _placeholder_step(context, finding, name, environment)
     if "architectures" in release.unverified:
         yield f"The matrix does not list the GPU architectures of {release.project} {release.version}."
+
+
+def _placeholder_step(context: CheckContext, finding: Finding, name: str, environment: Environment) -> Step:
+    """Leave the real build to the user, since the matrix does not know which of its releases suits which PyTorch."""
+    torch = framework(context, "torch")
+    cuda = series(torch.cuda.value or "") if torch else ""
+    index = f"{TORCH_INDEX}/cu{cuda.replace('.', '')}"
+    command = pip_step("", "", "reinstall", [name], environment, index).action.commands("/")[-1]
+    reason = (
+        f"PyPI's {name} is empty, so the operators in it are missing until then. This command takes the newest; "
+        f"for an older PyTorch, pin the release that {name}'s compatibility table names."
+    )
+    return by_hand(finding, f"Install {name} from PyTorch's index", reason, tuple(command))
 
 
 def _index_steps(context: CheckContext, finding: Finding, fault: Misfit, environment: Environment) -> list[Step]:
