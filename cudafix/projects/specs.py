@@ -1,14 +1,15 @@
-"""Parse SPECs: pip-style requirements on the parts of a stack."""
+"""Parse SPECs: pip-style requirements on the parts of a stack, and on any other package."""
 
 import re
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 from msgspec import Struct
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from compat_matrix import load
+from compat_matrix.rows import Extension
 from cudafix.frameworks import framework_named
 from cudafix.frameworks.names import ALIASES, COMPANIONS, FRAMEWORKS, extensions_with, part_of
 from cudafix.model.errors import UsageError
@@ -17,12 +18,13 @@ from cudafix.model.versions import cuda_of_label
 PARTS = (*FRAMEWORKS, *COMPANIONS, "cuda", "cudnn", "python")
 # Packages that need a framework and leave its version open.
 BUILT_ON = extensions_with("needs-framework")
-_PASSED_ON = (*extensions_with("passed-on"), *BUILT_ON)
+_KNOWN = (*PARTS, *ALIASES, *(row.name for row in load().rows(Extension)))
+_SHORTEST_GUESSED = 5  # one letter away from a shorter name, there is usually another real package
 _EXAMPLE = "Write it as pip does: torch, tensorflow==2.10 or 'jax>=0.5'."
 
 
 class Spec(Struct, frozen=True):
-    name: str  # one of PARTS; from a file, any package
+    name: str  # one of PARTS, or any other package
     versions: str = ""  # ">=2.1,<3"
     cuda: str = ""  # the build that the name, an extra or a label asks for: "11.8" or "12.x"
     marker: str = ""
@@ -44,7 +46,7 @@ class Requirements(Struct, frozen=True):
 
 
 def parse_specs(words: Iterable[str]) -> list[Spec]:
-    """Parse the SPECs of the command line. Raises UsageError for one that cudafix cannot plan."""
+    """Parse the SPECs of the command line. Raises UsageError for a malformed or misspelt one."""
     specs = []
     for word in _joined(words):
         if re.search(r"\.(txt|in|ya?ml)$", word):
@@ -59,8 +61,11 @@ def parse_specs(words: Iterable[str]) -> list[Spec]:
         if requirement.url:
             raise UsageError(f"{word!r} names an address, so its build is unknown.", _EXAMPLE)
         spec = spec_of(requirement, series_means_newest=True)
-        if spec.name not in (*PARTS, *_PASSED_ON):
-            raise UsageError(f"cudafix cannot plan {word!r}.", _suggestion(text, spec.name))
+        meant = _meant(spec.name)
+        if meant:
+            # Installing a misspelt name runs a stranger's code.
+            hint = f"Did you mean {meant}? If not, put it in a requirements file, and give that with -r."
+            raise UsageError(f"cudafix knows no package named {requirement.name!r}.", hint)
         specs.append(spec)
     return specs
 
@@ -76,15 +81,32 @@ def _joined(words: Iterable[str]) -> list[str]:
     return joined
 
 
-def _suggestion(text: str, name: str) -> str:
-    glued = re.fullmatch(r"([a-z]+)[-_ ]?(\d[\d.]*)", text)
+def _meant(name: str) -> str:
+    """Return the SPEC of which a name is likely to be a misspelling, or an empty string."""
+    if name in _KNOWN:
+        return ""
+    glued = re.fullmatch(r"([a-z]+)-?(\d[\d-]*)", name)
     if glued and glued[1] in (*PARTS, *ALIASES):
-        return f"Did you mean {glued[1]}=={glued[2]}?"
-    close = get_close_matches(name, [*PARTS, *ALIASES], n=1, cutoff=0.7)
-    close = close or [part for part in PARTS if part.startswith(f"{name}-")]
-    if close:
-        return f"Did you mean {ALIASES.get(close[0], close[0])}?"
-    return f"It plans {', '.join(PARTS)}. Other packages go in a requirements file, with -r."
+        return f"{glued[1]}=={glued[2].replace('-', '.')}"
+    for known in _KNOWN:
+        if _is_slip_for(name, known):
+            return ALIASES.get(known, known)
+    return ""
+
+
+def _is_slip_for(typed: str, known: str) -> bool:
+    """Tell whether two letters were swapped or, in a longer name, one was dropped, added or changed."""
+    for at in range(len(known) - 1):
+        if typed == known[:at] + known[at + 1] + known[at] + known[at + 2 :]:
+            return True
+    if len(known) < _SHORTEST_GUESSED or abs(len(typed) - len(known)) > 1:
+        return False
+    if typed.startswith(known):  # torchx is a package; torchh is a slip
+        return typed[-1] == known[-1]
+    if len(typed) == len(known):
+        return sum(ours != theirs for ours, theirs in zip(known, typed, strict=True)) == 1
+    shorter, longer = sorted((typed, known), key=len)
+    return any(longer[:at] + longer[at + 1 :] == shorter for at in range(len(longer)))
 
 
 def _part_and_cuda(requirement: Requirement) -> tuple[str, str]:

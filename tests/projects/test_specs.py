@@ -15,6 +15,11 @@ from cudafix.projects import Spec, parse_specs
         ("jax[cuda12]>=0.5", Spec("jax", ">=0.5", "12.x")),
         ("cupy-cuda11x", Spec("cupy", cuda="11.x")),
         ("cudnn==8.9.7", Spec("cudnn", "==8.9.7.*")),
+        ("vLLM>=0.9", Spec("vllm", ">=0.9")),
+        ("faster_whisper", Spec("faster-whisper")),
+        ("pandas[excel]==2.2", Spec("pandas", "==2.2", extras=("excel",))),
+        ("torchx", Spec("torchx")),
+        ("onnx", Spec("onnx")),
     ],
 )
 def test_spellings(word, spec):
@@ -32,7 +37,9 @@ def test_a_series_is_not_its_neighbour():
         ("tensorflw", "tensorflow"),
         ("pytroch==2", "torch"),
         ("cuda12.4", "cuda==12.4"),
-        ("pandas", "It plans torch"),
+        ("torhc", "Did you mean torch?"),
+        ("vlml", "Did you mean vllm?"),
+        ("xformer", "Did you mean xformers?"),
         ("torch==", "as pip does"),
         ("", "as pip does"),
         ("torch==2.7.1+cpu", "Leave out"),
