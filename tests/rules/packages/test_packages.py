@@ -55,9 +55,8 @@ def test_which_old_onnxruntime_came_last_is_told_by_its_modules_size(venv_machin
     module = "onnxruntime/capi/onnxruntime_pybind11_state.so"
     size = (venv_machine / f"{venv_machine.site}/{module}").stat().st_size
     for name in ("onnxruntime", "onnxruntime_gpu"):
-        venv_machine.append(
-            f"{venv_machine.site}/{name}-1.16.3.dist-info/RECORD", f"{module},sha256=x,{size + (name != last)}\n"
-        )
+        record = venv_machine / f"{venv_machine.site}/{name}-1.16.3.dist-info/RECORD"
+        record.write_text(record.read_text().replace(f"{module},,{size}", f"{module},sha256=x,{size + (name != last)}"))
     assert venv_machine.faults() == [(CONFLICT, severity)]
 
 
