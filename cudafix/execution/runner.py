@@ -5,12 +5,13 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import Literal
+from typing import Literal, Protocol
 
 from cudafix.actions.base import outside
 from cudafix.execution.environments.tree import Tree, tree_of
@@ -35,6 +36,16 @@ _SHARED_VARIABLES = re.compile(
     r"|(PIP|UV)_((EXTRA_|DEFAULT_|NO_)?INDEX(_URL)?|FIND_LINKS|CERT|TRUSTED_HOST|NATIVE_TLS|\w*(TIMEOUT|RETRIES))"
     r"|CONDA_(CHANNEL_ALIAS|SSL_VERIFY|OVERRIDE_\w+)|MAMBA_(CHANNEL_ALIAS|SSL_VERIFY)"
 )
+
+
+class OutputReader(Protocol):
+    """Makes sense of one command's output."""
+
+    def follow(self, output: str) -> None:
+        """Report progress, given what the command has written since the last call."""
+
+    def describe_failure(self, problem: str, output: str) -> str:
+        """Return the message for a command that failed, given all its output."""
 
 
 def quiet(kind: str, text: str) -> None:
@@ -112,11 +123,12 @@ class CommandRunner:
         variables: Mapping[str, str] | None = None,
         from_outside: bool = False,
         may_interrupt: bool = False,
+        reader: OutputReader | None = None,
     ) -> None:
         """Run a command of a step, with its output in the log. If it fails, raise StepFailed with its last lines.
 
         The tool has a session of its own and writes to a file, so it finishes even if the terminal or cudafix goes.
-        Ctrl-C waits for it too, unless it only downloads.
+        Ctrl-C waits for it too, unless it only downloads or builds. `reader` replaces what is shown of its output.
         """
         if self._log is None:
             raise StepFailed("nothing may be changed outside a run")
@@ -125,10 +137,10 @@ class CommandRunner:
         full = list(command) if from_outside else self._inside(command, owner_of)
         child = self._start(full, owner_of, variables, self._log, self._log)
         try:
-            self._follow(child, self._log, start)
+            self._follow(child, self._log, start, reader)
         except BaseException:  # Ctrl-C as a rule. Nothing may be rolled back under a running installer
             if may_interrupt:
-                child.terminate()
+                _terminate(child)
             self.progress("detail", f"Waiting for {os.path.basename(command[0])}, which must not be cut off")
             while child.returncode is None:
                 with suppress(KeyboardInterrupt):
@@ -137,8 +149,16 @@ class CommandRunner:
         finally:
             if child.returncode is not None:
                 _redact_from(self._log, start)
-        if child.returncode:
-            raise failure(command, f"exited with status {child.returncode}", _tail(self._log, start))
+        if not child.returncode:
+            return
+        problem = f"exited with status {child.returncode}"
+        if reader:
+            raise StepFailed(reader.describe_failure(problem, _text(read_at(self._log, _LONGEST_OUTPUT, start))))
+        raise failure(command, problem, _tail(self._log, start))
+
+    def search_path(self, place: str) -> str:
+        """Return the PATH that an environment's programs get."""
+        return self._inherited_variables(place)["PATH"]
 
     def _inside(self, command: Sequence[str], owner_of: str) -> list[str]:
         if self.root == "/":
@@ -210,12 +230,19 @@ class CommandRunner:
         is_there = prefix.startswith("/") and self.host().exists(folder)
         return [folder] if is_there and self._owner(folder) in (None, self._owner(prefix)) else []
 
-    def _follow(self, child: "subprocess.Popen[bytes]", written: int, start: int) -> None:
+    def _follow(
+        self, child: "subprocess.Popen[bytes]", written: int, start: int, reader: OutputReader | None = None
+    ) -> None:
         """Wait for a child, and report the last line that it has written as progress."""
         shown = ""
         while child.returncode is None:
             with suppress(subprocess.TimeoutExpired):
                 child.wait(0.3)
+            if reader:
+                end = os.fstat(written).st_size
+                reader.follow(_text(read_at(written, end - start, start)))
+                start = end
+                continue
             lines = _tail(written, start).splitlines()
             last = lines[-1] if lines else ""
             if last != shown:
@@ -253,6 +280,15 @@ def failure(command: Sequence[str], problem: str, output: str) -> StepFailed:
     """Return the error for a failed command, with the last lines of its output."""
     lines = [line.rstrip()[:400] for line in _redacted(output).splitlines() if line.strip()]
     return StepFailed("\n".join([f"{_program_name(command)} {problem}", *lines[-_LAST_LINES:]]))
+
+
+def _terminate(child: "subprocess.Popen[bytes]") -> None:
+    """End a program with all that it started, such as a build's compilers."""
+    if sys.platform == "win32":
+        child.terminate()
+    else:
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGTERM)  # it leads a session of its own
 
 
 def _program_name(command: Sequence[str]) -> str:

@@ -3,8 +3,9 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
+from cudafix.host.process_limits import Headroom
 from cudafix.model.pcie import link_speed
-from cudafix.watch.samples import MIB, GpuReading, GpuUsage, Headroom, MachineReading, ProcessLoad
+from cudafix.watch.samples import MIB, GpuReading, GpuUsage, MachineReading, ProcessLoad
 from cudafix.watch.trees import SATURATED
 
 # A GPU's load, in percent.

@@ -2,10 +2,11 @@
 
 from typing import Literal, NamedTuple
 
+from cudafix.host.process_limits import Headroom
 from cudafix.model.wording import count
 from cudafix.watch import causes
 from cudafix.watch.causes import Averages
-from cudafix.watch.samples import GpuReading, GpuUsage, Headroom, MachineReading, ProcessLoad, Sample
+from cudafix.watch.samples import GpuReading, GpuUsage, MachineReading, ProcessLoad, Sample
 from cudafix.watch.trees import SATURATED
 from cudafix.watch.units import duration, figure, link, percent, rate, size
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import psutil
 
-from cudafix.watch import procfs
+from cudafix.host import procfs
 from cudafix.watch.samples import MIB, MachineReading
 
 # The kernel counts each of these within another figure too.

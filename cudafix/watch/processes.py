@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from cudafix.watch import procfs
+from cudafix.host import procfs
 from cudafix.watch.samples import MIB
 
 _TICKS = 100  # USER_HZ, on every processor that takes an NVIDIA GPU

@@ -6,12 +6,12 @@ from contextlib import suppress
 
 import psutil
 
+from cudafix.host import procfs
+from cudafix.host.process_limits import Headroom, Limits, address_space
 from cudafix.model.wording import listing
-from cudafix.watch import procfs
-from cudafix.watch.limits import Limits, address_space
 from cudafix.watch.machine import MachineMeter
 from cudafix.watch.processes import Process
-from cudafix.watch.samples import GpuProcess, GpuReading, GpuUsage, Headroom, MachineReading, Sample
+from cudafix.watch.samples import GpuProcess, GpuReading, GpuUsage, MachineReading, Sample
 from cudafix.watch.trees import ProcessTracker
 
 _HEAVY_DRAWING = 30  # the load of a game or a renderer, which a desktop stays under

@@ -7,6 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from cudafix.host.process_limits import Headroom
+
 MIB = 1 << 20
 _NEARLY_FULL = 0.95
 
@@ -74,18 +76,6 @@ class ProcessLoad(Struct, frozen=True, kw_only=True):
     disk_wait: float | None = None  # of the thread that waited most
     disk_read: float | None = None
     disk_written: float | None = None
-
-
-class Headroom(Struct, frozen=True):
-    """How much host memory is left under one limit."""
-
-    kind: Literal["machine", "cgroup", "ulimit"]
-    left: float
-    limit: float
-
-    @property
-    def share(self) -> float:
-        return self.left / self.limit
 
 
 class MachineReading(Struct, frozen=True, kw_only=True):

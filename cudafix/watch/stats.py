@@ -6,9 +6,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 from msgspec import Struct, structs
 
+from cudafix.host.process_limits import Headroom
 from cudafix.watch import causes
 from cudafix.watch.causes import Averages, Cause, Condition
-from cudafix.watch.samples import GpuReading, GpuUsage, Headroom, MachineReading, ProcessLoad, Sample
+from cudafix.watch.samples import GpuReading, GpuUsage, MachineReading, ProcessLoad, Sample
 
 # One reading of a GPU's load covers as little as a sixth of a second, so samples are judged a few at a time.
 WINDOW_SAMPLES = 5

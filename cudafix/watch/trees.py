@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import psutil
 
-from cudafix.watch import procfs
-from cudafix.watch.limits import Limits, allowed_cores
+from cudafix.host import procfs
+from cudafix.host.process_limits import Limits, allowed_cores
 from cudafix.watch.portable import PortableProcess
 from cudafix.watch.processes import Process
 from cudafix.watch.samples import ProcessLoad

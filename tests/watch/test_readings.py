@@ -6,9 +6,10 @@ from contextlib import closing
 
 import pytest
 
-from cudafix.watch import gpus, procfs
+from cudafix.host import procfs
+from cudafix.host.process_limits import Limits
+from cudafix.watch import gpus
 from cudafix.watch.gpus import GpuReader
-from cudafix.watch.limits import Limits
 from cudafix.watch.machine import power_saving
 from cudafix.watch.sampler import Sampler
 from cudafix.watch.samples import GpuProcess, GpuReading

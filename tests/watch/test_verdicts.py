@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from cudafix.watch.samples import GpuProcess, GpuReading, Headroom
+from cudafix.host.process_limits import Headroom
+from cudafix.watch.samples import GpuProcess, GpuReading
 from cudafix.watch.stats import RunStats
 from cudafix.watch.verdicts import verdicts
 from tests.support.samples import CARD, phase

@@ -4,13 +4,27 @@ import posixpath
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Literal
 
 import psutil
+from msgspec import Struct
 
-from cudafix.watch import procfs
-from cudafix.watch.samples import MIB, Headroom
+from cudafix.host import procfs
 
+_MIB = 1 << 20
 _NO_LIMIT = 1 << 60  # cgroup v1 writes a huge number where v2 writes "max"
+
+
+class Headroom(Struct, frozen=True):
+    """How much host memory is left under one limit."""
+
+    kind: Literal["machine", "cgroup", "ulimit"]
+    left: float
+    limit: float
+
+    @property
+    def share(self) -> float:
+        return self.left / self.limit
 
 
 class Limits:
@@ -39,7 +53,7 @@ class Limits:
             cached = sum(stat.get(f"total_{name}", stat.get(name, 0)) for name in ("inactive_file", "active_file"))
             limit = _memory_limit(folder)
             if stat and used and limit:
-                yield Headroom("cgroup", max(limit - used + cached, 0) / MIB, limit / MIB)
+                yield Headroom("cgroup", max(limit - used + cached, 0) / _MIB, limit / _MIB)
 
 
 def address_space(pid: int, size: int) -> Headroom | None:
@@ -50,7 +64,7 @@ def address_space(pid: int, size: int) -> Headroom | None:
         with suppress(OSError):
             limit, _ = resource.prlimit(pid, resource.RLIMIT_AS)
             if limit > 0:
-                return Headroom("ulimit", max(limit - size, 0) / MIB, limit / MIB)
+                return Headroom("ulimit", max(limit - size, 0) / _MIB, limit / _MIB)
     return None
 
 

@@ -1,0 +1,1 @@
+"""Build from source. `running` runs any build, and `wheels` makes a Python package with it."""
