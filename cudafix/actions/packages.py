@@ -51,6 +51,7 @@ class PythonPackages(PackageAction, frozen=True):
     index_url: str = ""
     options: PipOptions = field(default_factory=PipOptions)
     scope: StepScope = field(default_factory=StepScope)  # filled in just before a run
+    is_resolved: bool = False  # the plan's steps pin every package, so the installer adds none
 
     def tool(self, verb: str) -> Command:
         """Return the start of one of the installer's commands, such as `python -m pip install`."""
@@ -72,7 +73,9 @@ class PythonPackages(PackageAction, frozen=True):
 
     @property
     def manner(self) -> Command:
-        return ["--force-reinstall", "--no-deps"] if self.verb == "reinstall" else []
+        if self.verb == "reinstall":
+            return ["--force-reinstall", "--no-deps"]
+        return ["--no-deps"] if self.is_resolved else []
 
     def commands(self, root: str) -> list[Command]:
         if self.verb == "remove":

@@ -25,6 +25,14 @@ class Step(Struct, frozen=True, kw_only=True):
         return self.blocked or not self.action.executable
 
 
+class PlannedPackage(Struct, frozen=True):
+    """A Python package that a resolved plan installs."""
+
+    name: str
+    version: str
+    source: str  # the server or folder that has it
+
+
 class Plan(Struct, frozen=True, kw_only=True):
     root: str = "/"
     stack: dict[str, str] = {}
@@ -32,6 +40,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     conflicts: tuple[str, ...] = ()
     notes: tuple[Note, ...] = ()
     breaks_packages: bool = False  # the conflict is with installed packages, so a new environment would do
+    packages: tuple[PlannedPackage, ...] | None = None  # None: the plan has not been resolved
 
     @property
     def note_texts(self) -> tuple[str, ...]:

@@ -31,7 +31,7 @@ from cudafix.model.findings import Diagnosis
 from cudafix.model.request import Request
 from cudafix.model.unfinished import UnfinishedRun
 from cudafix.pipeline.inspection import inspect_machine
-from cudafix.pipeline.planning import Planned, inspect_and_plan, make_plan
+from cudafix.pipeline.planning import Planned, inspect_and_plan, make_plan, plan_what_is_left
 from cudafix.planning.activation import activation_command, as_activated
 from cudafix.planning.saved import SavedPlan, require_unchanged
 from cudafix.planning.stacks import new_environment_of
@@ -125,7 +125,7 @@ def _execute(
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a dropped connection must not stop a run halfway
     with executing(checked.plan, request, command.partition(" ")[0], resumed, consent.use_sudo, steps) as outcome:
         outcome.failure = outcome.failure or checked.failure
-        result = _check_again(request, inspect_and_plan(request), outcome)
+        result = _check_again(request, plan_what_is_left(request, checked.plan), outcome)
         outcome.status = "waiting" if result.status == console.WAITING or outcome.for_administrator else "done"
     return outcome, result
 

@@ -1,16 +1,19 @@
 """`cudafix install`: install a stack that works."""
 
 from cudafix.cli.options import (
+    AsOf,
     DryRun,
     Json,
     NoSudo,
     Offline,
     PythonVersion,
     RequirementFiles,
+    Resolve,
     Specs,
     Yes,
     about_a_machine,
     for_stack,
+    with_resolving,
 )
 from cudafix.model.errors import UsageError
 from cudafix.model.request import Request
@@ -23,7 +26,9 @@ def install(
     requirement: RequirementFiles = None,
     python_version: PythonVersion = "",
     offline: Offline = "",
+    as_of: AsOf = "",
     dry_run: DryRun = False,
+    resolve: Resolve = False,
     yes: Yes = False,
     no_sudo: NoSudo = False,
     json: Json = False,
@@ -41,4 +46,5 @@ def install(
         raise UsageError(
             "Name what to install.", "For example: cudafix install torch, or cudafix install -r requirements.txt"
         )
+    request = with_resolving(request, as_of, resolve=resolve or not dry_run)
     plan_and_execute("install", request, Consent(dry_run, yes, not no_sudo, json))

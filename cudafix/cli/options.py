@@ -1,5 +1,6 @@
 """The options that several commands share, and the Request that they add up to."""
 
+import datetime
 import inspect
 import os
 import re
@@ -68,6 +69,10 @@ PythonVersion = Annotated[
 ]
 Offline = Annotated[
     str, typer.Option("--offline", metavar="DIR", help="Install from this folder, and say what to download into it.")
+]
+Resolve = Annotated[bool, typer.Option("--resolve", help="Ask the package index for every version, to show them.")]
+AsOf = Annotated[
+    str, typer.Option("--as-of", metavar="DATE", help="Resolve what is not pinned as of this day, or of `today`.")
 ]
 _FromFile = Annotated[str | None, _machine_option("--from", "FILE", "A saved snapshot.")]
 _RefusedFromFile = Annotated[str | None, _machine_option("--from", "FILE", "", hidden=True)]
@@ -176,6 +181,20 @@ def for_stack(
     if "/" in request.python and request.root == "/" and not request.from_file:
         _require_environment(request.python)
     return request
+
+
+def with_resolving(request: Request, as_of: str, *, resolve: bool) -> Request:
+    """Return the request with whether it is resolved, and as of when."""
+    if as_of not in ("", "today"):
+        try:
+            as_of = datetime.date.fromisoformat(as_of).isoformat()
+        except ValueError:
+            raise UsageError(f"--as-of {as_of} is not a date.", "For example: --as-of 2024-03-01, or today") from None
+    if as_of and request.offline:
+        raise UsageError("--as-of needs an index's dates, which the folder of --offline lacks.", "Give one of them.")
+    if as_of and not resolve:
+        raise UsageError("--as-of needs the package index, which is not asked here.", "Add --resolve.")
+    return replace(request, resolve=resolve, as_of=as_of)
 
 
 def with_offline(request: Request, folder: str) -> Request:

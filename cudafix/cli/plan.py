@@ -9,7 +9,18 @@ from msgspec.structs import replace
 
 from cudafix.cli import console
 from cudafix.cli.next_command import next_command
-from cudafix.cli.options import Json, Offline, PythonVersion, RequirementFiles, Specs, about_a_machine, for_stack
+from cudafix.cli.options import (
+    AsOf,
+    Json,
+    Offline,
+    PythonVersion,
+    RequirementFiles,
+    Resolve,
+    Specs,
+    about_a_machine,
+    for_stack,
+    with_resolving,
+)
 from cudafix.model import codec
 from cudafix.model.errors import UsageError
 from cudafix.model.notes import Note
@@ -46,6 +57,8 @@ def plan(
     requirement: RequirementFiles = None,
     python_version: PythonVersion = "",
     offline: Offline = "",
+    resolve: Resolve = False,
+    as_of: AsOf = "",
     system: Annotated[
         str,
         typer.Option(
@@ -67,6 +80,7 @@ def plan(
     from cudafix.ui.plans import plan_data
 
     request = replace(for_stack(request, specs, requirement, python_version, offline), os=system)
+    request = with_resolving(request, as_of, resolve=resolve)
     if json:
         form = Format.json
     _check_options(request, form, out)
@@ -92,7 +106,7 @@ def plan(
 
 
 def _check_options(request: Request, form: Format, out: str) -> None:
-    needs_a_stack = request.os or request.python_version or form in (Format.dockerfile, Format.conda)
+    needs_a_stack = request.os or request.python_version or request.resolve or form in (Format.dockerfile, Format.conda)
     if needs_a_stack and not request.is_for_stack:
         raise UsageError(
             "Those options are for a stack, and none was named.",

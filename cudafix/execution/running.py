@@ -42,7 +42,7 @@ def unfinished_run(request: Request) -> Run | None:
     last = runs[-1]
     if last.journal.status not in ("interrupted", "failed", "waiting") or last.journal.is_pruned:
         return None
-    its_request = last.journal.starts[-1].request
+    its_request = replace(last.journal.starts[-1].request, resolve=request.resolve)
     return last if its_request.without_secrets() == request.without_secrets() else None
 
 

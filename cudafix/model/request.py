@@ -27,6 +27,8 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     os: str = ""
     python_version: str = ""
     offline: str = ""  # a folder of downloads
+    resolve: bool = False  # ask the package index while planning
+    as_of: str = ""  # a day, or "today"; if empty, a file's old pins decide
 
     @property
     def is_for_stack(self) -> bool:

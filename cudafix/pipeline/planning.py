@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from cudafix.actions.base import outside
 from cudafix.actions.plan import Plan, in_order
+from cudafix.frameworks.names import PACKAGED
 from cudafix.model.errors import UsageError
 from cudafix.model.findings import Selection
 from cudafix.model.notes import Note
@@ -42,11 +44,28 @@ def inspect_and_plan(request: Request) -> Planned:
     context = None if request.os else inspection.inspect_machine(request)
     plan = make_plan(request, context)
     prefix = new_environment_of(plan) if request.is_for_stack and not request.from_file else ""
-    if context and prefix and any(context.files.is_file(f"{prefix}/{name}") for name in _INTERPRETERS):
+    if context and _is_an_environment(prefix, context):
         request = replace(request, python=prefix)
         context = inspection.inspect_machine(request)
         plan = make_plan(request, context)
     return Planned(request, context, plan)
+
+
+def _is_an_environment(prefix: str, context: CheckContext) -> bool:
+    return bool(prefix) and any(context.files.is_file(f"{prefix}/{name}") for name in _INTERPRETERS)
+
+
+def plan_what_is_left(request: Request, executed: Plan) -> Planned:
+    """Inspect and plan again after a run: for the environment that it made, and without the network."""
+    if executed.packages is None:
+        return inspect_and_plan(replace(request, resolve=False))
+    # Only the resolver knew that the request leads to these.
+    frameworks = [name for name in PACKAGED if name in executed.stack]
+    request = replace(request, resolve=False, specs=(*request.specs, *frameworks))
+    prefix = new_environment_of(executed)
+    if any(os.path.lexists(outside(request.root, f"{prefix}/{name}")) for name in _INTERPRETERS if prefix):
+        request = replace(request, python=prefix)
+    return inspect_and_plan(request)
 
 
 def make_plan(request: Request, context: CheckContext | None) -> Plan:
@@ -75,10 +94,10 @@ def unchecked_notes(context: CheckContext) -> list[Note]:
 def _plan_stack(request: Request, context: CheckContext | None) -> Plan:
     from cudafix.execution.requirement_files import read_project
     from cudafix.planning.described import described_target
-    from cudafix.planning.pip_options import require_supported, specs_to_solve, with_options
-    from cudafix.planning.plans import plan_stack
+    from cudafix.planning.pip_options import require_supported
     from cudafix.planning.targets import target_for
     from cudafix.projects import parse_specs
+    from cudafix.resolving.plans import plan_project
 
     project = read_project(request.requirement_files, parse_specs(request.specs), request.root)
     if context:
@@ -87,8 +106,7 @@ def _plan_stack(request: Request, context: CheckContext | None) -> Plan:
     else:
         matrix = inspection.matrix_for(request)
         target = described_target(matrix, request.gpus, request.driver, request.os, request.python_version)
-    plan = plan_stack(specs_to_solve(project, target, matrix), target, matrix, notes=project.notes)
-    plan = with_options(plan, project, target)
+    plan = plan_project(request, project, target, matrix)
     if context:
         plan = replace(plan, notes=(*_dead_gpu_notes(context), *plan.notes))
     plan = ready_to_execute(plan, context, allow_disruption=request.allow_disruption)

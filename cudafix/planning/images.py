@@ -31,6 +31,8 @@ def described(request: Request, plan: Plan, context: CheckContext | None, matrix
         specs=(*request.specs, *pins),
         requirement_files=request.requirement_files,
         overlays=request.overlays,
+        resolve=request.resolve,
+        as_of=request.as_of,
         gpus=request.gpus or tuple(f"sm_{sm}" for sm in target.sms),
         driver=plan.stack.get("driver", ""),
         os=system + ("-aarch64" if target.processor == "aarch64" else ""),

@@ -16,12 +16,16 @@ from cudafix.solver.target import Target
 _NAME_THE_GPU = "Name it with --gpu, as in --gpu 'RTX 3090' or --gpu sm_86."
 
 
+class NoGpuPackage(UsageError):
+    """The request names nothing that is known to need a GPU. Its dependencies still may."""
+
+
 def solve(specs: Iterable[Spec], target: Target, matrix: Matrix) -> Solution | Conflict:
     """Choose the best stack for a request, or say why there is none."""
     request = request_for(specs, target)
     if not request.frameworks and not request.names("cuda") and not request.names("cudnn"):
         hint = "Name a framework, such as torch, or cuda."
-        raise UsageError("Nothing in the request needs a GPU on this system.", hint)
+        raise NoGpuPackage("Nothing in the request needs a GPU on this system.", hint)
     _require_known_gpus(target)
     obstacle = platform_obstacle(target, matrix)
     if obstacle:

@@ -3,6 +3,8 @@
 import shlex
 from collections.abc import Mapping, Sequence
 
+from msgspec import to_builtins
+
 from cudafix.actions.base import Command, inside
 from cudafix.actions.files import WriteText
 from cudafix.actions.packages import PackageAction
@@ -14,8 +16,6 @@ from cudafix.model.preview import TransactionPreview
 from cudafix.model.secrets import redact_arguments
 from cudafix.model.wording import count, size
 from cudafix.ui.page import Page
-
-_MOST_WITH_VERSIONS = 30
 
 
 def show_stack(page: Page, plan: Plan) -> None:
@@ -112,8 +112,7 @@ def _show_preview(page: Page, forecast: TransactionPreview, indent: int) -> None
         f"{name} {short(old)}" + (f" to {short(new)}" if new != old else " again")
         for name, (old, new) in forecast.replaced.items()
     )
-    is_long = len(forecast.added) > _MOST_WITH_VERSIONS
-    added = sorted(name if is_long else f"{name} {short(version)}" for name, version in forecast.added.items())
+    added = sorted(f"{name} {short(version)}" for name, version in forecast.added.items())
     for label, names in (("Removes", list(forecast.removed)), ("Changes", list(replaced)), ("Adds", added)):
         if names:
             page.prose(
@@ -162,12 +161,15 @@ def describe_steps(plan: Plan, root_name: str = "root") -> str:
 
 
 def plan_data(plan: Plan) -> dict[str, object]:
-    return {
+    data: dict[str, object] = {
         "stack": plan.stack,
         "steps": [_step_data(step, plan.root) for step in plan.steps],
         "conflicts": plan.conflicts,
         "notes": plan.note_texts,
     }
+    if plan.packages is not None:
+        data["packages"] = to_builtins(plan.packages)
+    return data
 
 
 def _step_data(step: Step, root: str) -> dict[str, object]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cudafix.cli import executing
+from cudafix.cli import executing, install
 from cudafix.execution import running
 from cudafix.execution.preflight import Preflight
 from cudafix.execution.store import Store
@@ -17,6 +17,7 @@ HARDWARE = ("--gpu", "T4", "--driver", "550")
 
 
 def idle_package_managers(monkeypatch, doing=lambda *_: None):
+    monkeypatch.setattr(install, "with_resolving", lambda request, *_, **__: request)
     monkeypatch.setattr(executing, "preflight", lambda plan, *_: Preflight(plan, {}, ""))
     monkeypatch.setattr(Transactions, "carry_out", doing)
 

@@ -83,7 +83,7 @@ class Pip(PythonManager):
     def _fetch_unresolved(self) -> tuple[str, dict[str, str]]:
         """Download with dependencies, until the files break no installed package. Return their folder and versions."""
         action = self.action
-        no_deps = ["--no-deps"] if action.verb == "reinstall" else []
+        no_deps = ["--no-deps"] if "--no-deps" in action.manner else []
         folders = []
 
         def download(constraints: Sequence[str]) -> dict[str, str]:

@@ -57,7 +57,7 @@ class PythonManager(EnvironmentManager[PythonPackages]):
             before = self.installed()
             preview = TransactionPreview(removed={name: before[name] for name in self.removes if name in before})
         else:
-            preview = self.simulate(wheels_only=True, shallow=after_others)
+            preview = self.simulate(wheels_only=True, shallow=after_others and not self.action.is_resolved)
         return replace(preview, folder=self.place)
 
     def once_removed(self, preview: TransactionPreview, gone: Collection[str]) -> TransactionPreview:

@@ -1,0 +1,77 @@
+"""Read what a plan's steps ask of the installer, and rewrite them to install exactly a resolved set."""
+
+from collections.abc import Collection, Mapping
+
+from msgspec.structs import replace
+
+from cudafix.actions.packages import CondaPackages, PythonPackages
+from cudafix.actions.plan import Plan, PlannedPackage, Step
+from cudafix.frameworks.names import ALIASES
+from cudafix.model.requirements import name_of
+from cudafix.resolving.uv import Resolution
+
+
+def installs_of(plan: Plan) -> dict[Step, PythonPackages]:
+    """Return the steps that install the stack's packages. The update of a new environment's pip is not one."""
+    found = {}
+    for step in plan.steps:
+        action = step.action
+        if not isinstance(action, PythonPackages) or action.verb != "install":
+            continue
+        if set(map(name_of, action.requirements)) != {"pip"}:
+            found[step] = action
+    return found
+
+
+def requirements_of(plan: Plan) -> list[str]:
+    return list(dict.fromkeys(line for action in installs_of(plan).values() for line in action.requirements))
+
+
+def indexes_of(plan: Plan) -> dict[str, str]:
+    """Return the packages that the plan takes from PyTorch's index, each with its address."""
+    actions = [action for action in installs_of(plan).values() if action.index_url]
+    return {name_of(line): action.index_url for action in actions for line in action.requirements}
+
+
+def removed_by(plan: Plan) -> set[str]:
+    names: set[str] = set()
+    for action in (step.action for step in plan.steps):
+        if isinstance(action, PythonPackages) and action.verb == "remove":
+            names.update(map(name_of, action.requirements))
+        elif isinstance(action, CondaPackages) and action.verb == "remove":
+            names.update(ALIASES.get(name, name) for name in action.specs)
+    return names
+
+
+def with_resolution(plan: Plan, resolution: Resolution, staying: Mapping[str, str], left_out: Collection[str]) -> Plan:
+    """Return the plan with exact pins in its install steps.
+
+    `staying` are the installed versions that it does not remove. `left_out` are for other steps to install.
+    """
+    coming = {name: pin for name, pin in resolution.items() if pin.version != staying.get(name)}
+    indexes = indexes_of(plan)
+    by_index: dict[str, list[str]] = {}
+    for name, pin in coming.items():
+        if name not in left_out:
+            by_index.setdefault(indexes.get(name, ""), []).append(f"{name}=={pin.version}")
+
+    installs = installs_of(plan)
+    last = list(installs)[-1]
+    steps = []
+    for step in plan.steps:
+        if step not in installs:
+            steps.append(step)
+            continue
+        action = installs[step]
+        steps += _pinned(step, action, by_index.pop(action.index_url, []))
+        if step is last and "" in by_index:  # PyTorch's index serves only its own packages
+            rest = replace(step, title="Install the packages that go with it", reason="These are its dependencies.")
+            steps += _pinned(rest, replace(action, index_url=""), by_index.pop(""))
+    packages = tuple(PlannedPackage(name, pin.version, pin.source) for name, pin in coming.items())
+    return replace(plan, steps=tuple(steps), packages=packages)
+
+
+def _pinned(step: Step, action: PythonPackages, pins: list[str]) -> list[Step]:
+    if not pins:
+        return []
+    return [replace(step, action=replace(action, requirements=tuple(pins), is_resolved=True))]
