@@ -4,13 +4,15 @@ A file that is gone or a requirement that is not installed is only a suspect, si
 installed with --no-deps. It counts if an unconditional import statement leads to it.
 """
 
+import posixpath
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 
 from packaging.utils import canonicalize_name
 
 from cudafix.frameworks.names import PACKAGED
+from cudafix.frameworks.python_sources import imports_of, source_of
 from cudafix.frameworks.reading import ProbeContext
 from cudafix.model.imports import BrokenImport
 from cudafix.model.requirements import name_of
@@ -21,9 +23,6 @@ _LONGEST_SOURCE = 1 << 20
 _LONGEST_RECORD = 1 << 25
 # The requirements whose module has another name.
 _MODULES = {"absl-py": "absl", "pillow": "PIL", "protobuf": "google.protobuf", "pyyaml": "yaml"}
-_LONG_STRING = re.compile(r'""".*?"""' r"|'''.*?'''", re.S)
-# Only statements at the margin: an indented one may be conditional, or in a function.
-_IMPORT = re.compile(r"\n(?:import ([\w., ]+)|from (\.*)([\w.]*) import (\([^()]*\)|[^\n#]+))")
 _TORCH_HELPER = "bin/torch_shm_manager"  # PyTorch refuses to be imported without it
 _PYTHON_TAG = re.compile(r"\.cpython-(\d+)")
 
@@ -66,43 +65,56 @@ def _unmet_requirements(
             suspects[module] = line.strip()
     if context.reader.variables.get("PYTHONPATH"):  # or anywhere on that
         return
-    for module, importer in _imported(context, package.location, top, suspects).items():
+    for module, importer in _imported(context, package.location, top, {top}, suspects).items():
         yield BrokenImport(workload.name, "not installed", suspects[module], importer)
 
 
 def _damaged_files(context: ProbeContext, package: Package, workload: Workload, top: str) -> Iterator[BrokenImport]:
-    """Compare the top of a package's folder with its RECORD. Listing every folder below would take too long."""
-    folder = f"{package.location}/{top}"
-    sizes = _recorded_sizes(context, package, top)
-    for name in sorted(sizes.keys() & {"__init__.py", "version.py"}):
-        path = f"{folder}/{name}"
-        if not context.reader.exists(path):
+    """Compare the two upper levels of a package's folders with its RECORD. Listing them all would take too long."""
+    site, reader = package.location, context.reader
+    sizes = _recorded_sizes(context, package)
+    for name in sorted(sizes.keys() & {f"{top}/__init__.py", f"{top}/version.py"}):
+        path = f"{site}/{name}"
+        if reader.exists(path):
+            content = reader.read(path, _LONGEST_SOURCE)
+            # A file that was patched, or overwritten by another wheel, still ends with a whole line.
+            if len(content) < sizes[name] // 2 and not content.endswith(b"\n"):
+                yield BrokenImport(workload.name, "cut short", path)
+                return
+        elif not reader.exists(f"{path}c"):
             yield BrokenImport(workload.name, "lost", path)
             return
-        content = context.reader.read(path, _LONGEST_SOURCE)
-        # A file that was patched, or overwritten by another wheel, still ends with a whole line.
-        if len(content) < sizes[name] // 2 and not content.endswith(b"\n"):
-            yield BrokenImport(workload.name, "cut short", path)
-            return
+    if f"{top}/{_TORCH_HELPER}" in sizes and not reader.exists(f"{site}/{top}/{_TORCH_HELPER}"):
+        yield BrokenImport(workload.name, "lost", f"{site}/{top}/{_TORCH_HELPER}")
 
-    present = set(context.reader.names(folder))
-    suspects = {}
-    for name in sizes:
-        entry = name.partition("/")[0]
-        if entry != "bin" and entry not in present:
-            suspects[f"{top}.{entry.removesuffix('.py')}"] = f"{folder}/{entry}"
-        elif name == _TORCH_HELPER and not context.reader.exists(f"{folder}/{name}"):
-            yield BrokenImport(workload.name, "lost", f"{folder}/{name}")
-    for module, importer in _imported(context, package.location, top, suspects).items():
+    suspects = _lost_modules(context, site, [name for name in sizes if name.endswith(".py")])
+    tops = {name.partition("/")[0] for name in sizes}
+    for module, importer in _imported(context, site, top, tops, suspects).items():
         yield BrokenImport(workload.name, "lost", suspects[module], importer)
 
 
-def _recorded_sizes(context: ProbeContext, package: Package, top: str) -> dict[str, int]:
-    """Return the size that RECORD gives each module, subpackage and program at the top of the package's folder."""
+def _recorded_sizes(context: ProbeContext, package: Package) -> dict[str, int]:
+    """Return the size that RECORD gives each module and program in the two upper levels of the package's folders."""
     metadata = f"{package.name.replace('-', '_')}-{package.version}.dist-info"
     record = b"\n" + context.reader.read(f"{package.location}/{metadata}/RECORD", _LONGEST_RECORD)
-    row = rb"\n%b/(\w+\.py|\w+/__init__\.py|bin/\w+),[\w=-]*,(\d{0,15})" % top.encode()
+    row = rb"\n(\w+/(?:bin/\w+|(?:\w+/)?\w+(?:/__init__)?\.py)),[\w=-]*,(\d{0,15})"
     return {name.decode(): int(size or 0) for name, size in re.findall(row, record)}
+
+
+def _lost_modules(context: ProbeContext, site: str, sources: list[str]) -> dict[str, str]:
+    """Return the path of each module or subpackage that is gone. Slim images keep a .pyc in place of a .py."""
+    listings: dict[str, set[str]] = {}
+    lost = {}
+    for source in sources:
+        # A folder is still imported without its __init__.py.
+        entry = source.removesuffix("/__init__.py")
+        folder, name = posixpath.split(f"{site}/{entry}")
+        if folder not in listings:
+            listings[folder] = set(context.reader.names(folder))
+        if listings[folder].isdisjoint((name, f"{name}c")):
+            lost[entry.removesuffix(".py").replace("/", ".")] = f"{site}/{entry}"
+    # Below a folder that is gone, only the folder counts.
+    return {module: path for module, path in lost.items() if module.rpartition(".")[0] not in lost}
 
 
 def _other_python(context: ProbeContext, package: Package, workload: Workload) -> Iterator[BrokenImport]:
@@ -113,38 +125,28 @@ def _other_python(context: ProbeContext, package: Package, workload: Workload) -
         yield BrokenImport(workload.name, "other Python", next(iter(by_tag.values())))
 
 
-def _imported(context: ProbeContext, site: str, top: str, wanted: Mapping[str, str]) -> dict[str, str]:
-    """Follow the import statements of a package. Return each wanted module that they reach, with its importer."""
+def _imported(context: ProbeContext, site: str, top: str, own: set[str], wanted: Collection[str]) -> dict[str, str]:
+    """Follow the imports from `top` through the packages in `own`. Return each wanted module, with its importer."""
     found: dict[str, str] = {}
     seen, queue = {top}, deque([top])
-    while queue and len(found) < len(wanted) and len(seen) < _MOST_MODULES:
+    sources = 0
+    while queue and len(found) < len(wanted) and sources < _MOST_MODULES:
         module = queue.popleft()
-        stem = f"{site}/{module.replace('.', '/')}"
-        path, parent = f"{stem}/__init__.py", module
-        source = context.reader.text(path, _LONGEST_SOURCE)
-        if not source:
-            path, parent = f"{stem}.py", module.rpartition(".")[0]
-            source = context.reader.text(path, _LONGEST_SOURCE)
-        for name in _modules_named(source, parent):
+        path = source_of(context.reader, site, module)
+        if not path:
+            continue
+        sources += 1
+        for name in _sure_imports(context, path, module):
             if name in wanted:
                 found.setdefault(name, path)
-            elif name.startswith(f"{top}.") and name not in seen:
+            elif name.partition(".")[0] in own and name not in seen:
                 seen.add(name)
                 queue.append(name)
     return found
 
 
-def _modules_named(source: str, parent: str) -> Iterator[str]:
-    """Yield all that a module's unconditional imports may load. `parent` is what a leading dot stands for."""
-    for plain, dots, origin, members in _IMPORT.findall("\n" + _LONG_STRING.sub("", source)):
-        if plain:
-            names = [clause.split()[0] for clause in plain.split(",") if clause.strip()]
-        else:
-            if dots:
-                origin = f"{parent.rsplit('.', len(dots) - 1)[0]}.{origin}".rstrip(".")
-            # A member may be a submodule. One in capitals is a class or a constant.
-            members = re.sub(r"#.*|\bas \w+", "", members)
-            names = [origin, *(f"{origin}.{member}" for member in re.findall(r"\b_*[a-z]\w*", members))]
-        for name in names:
-            parts = name.split(".")
-            yield from (".".join(parts[:length]) for length in range(1, len(parts) + 1))
+def _sure_imports(context: ProbeContext, path: str, module: str) -> Iterator[str]:
+    """Yield what a module's unconditional imports may load, each after the packages above it."""
+    for name, is_certain in imports_of(context.reader, path, module):
+        parts = name.split(".") if is_certain else []
+        yield from (".".join(parts[:length]) for length in range(1, len(parts) + 1))

@@ -1,5 +1,6 @@
 """Imports that fail in a package's Python code. A real import of the same files is the judge."""
 
+import py_compile
 import subprocess
 import sys
 
@@ -11,7 +12,10 @@ FILES = {
     "torch/__init__.py": '"""Use:\nimport absent_in_docs\n"""\nfrom . import nn\ntry:\n    import absent_extra\nexcept ImportError:\n    pass\n',  # noqa: E501
     "torch/version.py": "__version__ = '2.7.1+cpu'\ncuda = None\n",
     "torch/nn/__init__.py": "from .modules import (\n    Linear,\n)\n",
-    "torch/nn/modules.py": "from ..version import cuda\nimport absent_helper.types as types\nLinear = object\n",
+    "torch/nn/modules.py": "from ..version import cuda\nimport absent_helper.types, torchgen.model\nLinear = int\n",
+    "torchgen/__init__.py": "",
+    "torchgen/model.py": "",
+    "torchgen/unused.py": "",
     "torch/testing/__init__.py": "import absent_tester\n",
 }
 REQUIRES = ["absent-helper>=4.10", "absent-in-docs", "absent-extra", "absent-tester"]
@@ -34,6 +38,8 @@ def imports(machine):
 
 def test_what_the_import_does_not_reach_may_be_absent(installed):
     installed.remove(f"{installed.site}/torch/testing")
+    installed.remove(f"{installed.site}/torchgen/unused.py")
+    installed.remove(f"{installed.site}/torchgen/__init__.py")
     assert imports(installed)
     assert installed.faults() == []
 
@@ -46,12 +52,32 @@ def test_a_requirement_that_the_import_needs_is_installed(installed):
     assert "absent-helper>=4.10" in " ".join(installed.commands())
 
 
-@pytest.mark.parametrize("lost", ["torch", "torch/__init__.py", "torch/version.py", "torch/nn"])
+@pytest.mark.parametrize(
+    "lost",
+    [
+        "torch",
+        "torch/__init__.py",
+        "torch/version.py",
+        "torch/nn",
+        "torch/nn/modules.py",
+        "torchgen",
+        "torchgen/model.py",
+    ],
+)
 def test_a_lost_file_is_reinstalled(installed, lost):
     installed.remove(f"{installed.site}/{lost}")
     assert not imports(installed)
     assert installed.faults() == [("library.missing", "error")]
     assert "torch==2.7.1" in " ".join(installed.commands())
+
+
+@pytest.mark.parametrize("module", ["torch/__init__", "torch/nn/modules"])
+def test_bytecode_may_stand_in_for_a_source(installed, module):
+    source = installed / f"{installed.site}/{module}.py"
+    py_compile.compile(source, f"{source}c")
+    source.unlink()
+    assert imports(installed)
+    assert installed.faults() == []
 
 
 def test_an_emptied_file_is_an_error(installed):
