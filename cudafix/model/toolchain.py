@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 Family = Literal["gcc", "clang"]
+TRITONS = ("triton", "pytorch-triton")  # PyTorch's nightlies and NVIDIA's images have the second
 
 
 class Compiler(Struct, frozen=True, kw_only=True):

@@ -15,7 +15,7 @@ from cudafix.rules.driver.installed import driver_version
 from cudafix.rules.libraries.linking import links
 from cudafix.rules.packages.subjects import capabilities, usable_gpus
 from cudafix.rules.registry import RULES
-from cudafix.rules.toolchain.jit_packages import jit_users
+from cudafix.rules.toolchain.jit_packages import jit_users, triton_of
 from cudafix.rules.unreachable import doubt_about
 
 # The faults of the devices and the kernel module, which --gpu and --driver set aside.
@@ -69,7 +69,7 @@ def _compiling(context: CheckContext) -> dict[str, Package]:
         return {}
     users = [*jit_users(context, "triton"), *jit_users(context, "nvcc")]
     packages = [user.package for user in users]
-    triton = context.snapshot.wheel("triton")
+    triton = triton_of(context)
     if triton and usable_gpus(context):
         packages.append(triton)
     return {package.name: package for package in packages}

@@ -9,7 +9,7 @@ from compat_matrix import Matrix
 from compat_matrix.rows import JitPackage
 from cudafix.host.machine import Host
 from cudafix.model.snapshot import PythonEnvironment, Snapshot
-from cudafix.model.toolchain import JitTools, LinkedLibrary, Program
+from cudafix.model.toolchain import TRITONS, JitTools, LinkedLibrary, Program
 from cudafix.probes.python import venv_settings
 
 
@@ -18,7 +18,7 @@ def probe_jit_tools(host: Host, matrix: Matrix, snapshot: Snapshot) -> JitTools 
     python = snapshot.python.value
     installed = {package.name for package in snapshot.packages if package.manager == "pip"}
     rows = [row for row in matrix.rows(JitPackage) if row.package in installed]
-    if not python or not (rows or "triton" in installed):
+    if not python or not (rows or installed.intersection(TRITONS)):
         return None
     c_compiler = _program(host, python, "CC", ("gcc", "clang"))
     cxx_compiler = _program(host, python, "CXX", ("c++", "g++", "clang++"))

@@ -12,7 +12,14 @@ from cudafix.model.toolchain import JitTools, LinkedLibrary, Program
 from cudafix.model.wording import listing
 from cudafix.rules.context import CheckContext
 from cudafix.rules.packages.subjects import usable_gpus
-from cudafix.rules.toolchain.jit_packages import JitUser, jit_users, severity_for, why_it_matters
+from cudafix.rules.toolchain.jit_packages import (
+    JitUser,
+    jit_users,
+    severity_for,
+    stopped_without_nvcc,
+    triton_of,
+    why_it_matters,
+)
 
 ID = "toolkit.headers-missing"
 
@@ -57,7 +64,7 @@ def missing_tool_findings(context: CheckContext) -> Iterator[Finding | Skip]:
     if stopped:
         names = listing(user.package.name for user in stopped)
         yield _missing(tools, gaps, names, severity_for(stopped), why_it_matters(stopped))
-    elif context.snapshot.wheel("triton") and usable_gpus(context):
+    elif triton_of(context) and usable_gpus(context):
         gaps = _gaps(context, tools, "c", needs_python_h=True)
         if gaps:
             why = ("PyTorch itself runs. This matters only to torch.compile and to kernels written in Triton.",)
@@ -107,6 +114,8 @@ def missing_nvcc_findings(context: CheckContext) -> Iterator[Finding]:
     """
     toolchain = context.snapshot.building.toolchain
     if not toolchain or toolchain.nvcc:
+        return
+    if stopped_without_nvcc(context):  # the nvcc that those need serves this one too
         return
     for user in jit_users(context, "nvcc"):
         if user.is_essential and user.row.prebuilt_by:

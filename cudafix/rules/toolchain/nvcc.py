@@ -14,7 +14,7 @@ from cudafix.rules.context import CheckContext, cached_per_context
 from cudafix.rules.packages import architectures
 from cudafix.rules.packages.replacements import staying_framework
 from cudafix.rules.packages.subjects import capabilities, gpus_with, usable_gpus
-from cudafix.rules.toolchain.jit_packages import jit_users
+from cudafix.rules.toolchain.jit_packages import jit_users, stopped_without_nvcc
 
 NOTHING = "Nothing, unless you compile CUDA code here."
 
@@ -96,7 +96,8 @@ def toolchain_findings(context: CheckContext) -> list[Finding]:
     build = _Build(building.toolchain, torch_cuda or "", packages)
     nvcc = building.toolchain.nvcc
     if not nvcc:
-        finding = _missing(context, build)
+        needing = list(dict.fromkeys([*packages, *stopped_without_nvcc(context)]))
+        finding = _missing(context, build._replace(packages=needing))
         return [finding] if finding else []
     finding = _other_major(context, build, nvcc)
     # FlashInfer runs nvcc by itself: it takes another major than PyTorch's, but needs an nvcc that works.
@@ -195,7 +196,7 @@ def _missing(context: CheckContext, build: _Build) -> Finding | None:
         advice = f"Correct {variable}, or unset it."
     return new_finding(
         "toolkit.missing",
-        severity="warning",
+        severity="error" if stopped_without_nvcc(context) else "warning",
         subject=home or "nvcc",
         summary=f"{variable} leads to no CUDA compiler" if home else "There is no CUDA compiler",
         evidence=(where, *why),

@@ -137,6 +137,27 @@ def test_flashinfer_without_nvcc_is_a_note_until_its_kernels_are_installed(vllm_
     assert vllm_machine.faults(info=True) == []
 
 
+@pytest.mark.parametrize(
+    ("name", "version", "faults"),
+    [
+        ("sglang", "0.5.23", [("toolkit.missing", "error")]),
+        ("gsplat", "1.5.3", [("toolkit.missing", "error")]),
+        ("sglang", "0.4.6", [("toolkit.missing", "info")]),
+    ],
+)
+def test_without_nvcc_a_package_that_must_compile_is_an_error(vllm_machine, name, version, faults):
+    vllm_machine.wheel("flashinfer-python", "0.6.11")
+    vllm_machine.wheel(name, version)
+    assert vllm_machine.faults(info=True) == faults
+
+
+def test_triton_is_judged_under_the_name_that_nightlies_give_it(machine):
+    equip(machine, H100, driver="580.65.06").torch("2.11.0", "13.0.96", "9.19.0.56")
+    machine.wheel("pytorch-triton", "3.6.0+git1a2b3c4d")
+    machine.wheel("liger-kernel", "0.6.0")
+    assert machine.faults() == [(MISSING, "error")]
+
+
 @pytest.mark.parametrize(("nvcc", "nvvm"), [("13.3.33", ""), ("13.0.88", "13.3.33")])
 def test_the_compilers_wheels_follow_the_runtimes(vllm_machine, nvcc, nvvm):
     flashinfer_on_wheels(vllm_machine, nvcc, nvvm)
