@@ -133,6 +133,7 @@ class Workload(Struct, kw_only=True):
     links_against: tuple[str, ...] = ()  # unversioned names that it compiles against at run time
     # An extension's own binaries, without those for another GPU, Python, PyTorch or CUDA. Empty for a framework.
     binaries: tuple[Binary, ...] = ()
+    needs_a_binary: bool = False  # none of them is essential, but it has no other way to a GPU
     on_top_of: str = ""  # the workload that is imported first, whose openings then start this one's
     kernels: tuple[KernelBinary, ...] = ()  # the GPU code in `binaries`
     backend: Backend | None = None  # of a program that is built on ggml

@@ -52,6 +52,7 @@ def reinstall(context: CheckContext, finding: Finding, package: Package) -> Step
     """Return the step that reinstalls a package, with the package manager that installed it."""
     python, manager = context.snapshot.python.value, context.snapshot.system.package_manager
     action: AnyAction = Manual()
+    reason = f"{finding.summary}, and that package owns the file."
     if package.manager == "pip" and python:
         action = PythonPackages(
             "reinstall",
@@ -60,6 +61,9 @@ def reinstall(context: CheckContext, finding: Finding, package: Package) -> Step
             installer="uv" if python.kind == "uv" and not context.snapshot.wheel("pip") else "pip",
             index_url=index_of(package.name, package.version),
         )
+        if _may_be_own_build(context, package):
+            action = Manual((tuple(action.commands("/")[-1]),))
+            reason += " This takes it from the index. If it was built from source or came as a file, repeat that."
     elif package.manager == "conda" and python:
         action = CondaPackages(
             "reinstall", (f"{package.name}=={package.version}",), package.location, python.conda_tool
@@ -68,11 +72,21 @@ def reinstall(context: CheckContext, finding: Finding, package: Package) -> Step
         action = SystemPackages("reinstall", (package.name,), manager)
     return Step(
         title=f"Reinstall {package.name} {package.version}",
-        reason=f"{finding.summary}, and that package owns the file.",
+        reason=reason,
         action=action,
         fixes=(finding.id,),
         privilege=privilege_for(context, f"{package.location}/.") if package.location else "root",
     )
+
+
+def _may_be_own_build(context: CheckContext, package: Package) -> bool:
+    """Tell whether this is an extension of which no published wheel is known. The index may have another's code."""
+    is_extension = any(each.package == package.name and each.binaries for each in context.snapshot.workloads)
+    if not is_extension or index_of(package.name, package.version):
+        return False
+    platform = f"{context.platform.name}-{context.snapshot.system.processor}"
+    release = context.matrix.package_release(package.name, package.version, platform)
+    return not release or release.platform == "source"
 
 
 def parts_of(plan: Plan) -> list[Step | str]:

@@ -105,6 +105,44 @@ def test_the_imports_tell_whether_a_binary_is_essential(torch_machine, source, i
     assert torch_machine.faults() == (MISSING if is_essential else [])
 
 
+@pytest.mark.parametrize(
+    ("name", "path", "requires"), [("vllm", "vllm/_C.abi3.so", []), ("fused", "fused_cuda.abi3.so", ["torch>=2"])]
+)
+@pytest.mark.parametrize("fault", ["library.missing", "library.corrupt"])
+def test_the_only_binary_is_gone_or_empty(torch_machine, name, path, requires, fault):
+    torch_machine.wheel(name, "0.5.99", {path: ops()}, requires)
+    torch_machine.remove(f"{torch_machine.site}/{path}")
+    if fault == "library.corrupt":
+        torch_machine.write(f"{torch_machine.site}/{path}", "")
+    assert torch_machine.faults() == [(fault, "error")]
+    [step] = torch_machine.run("repair", "--dry-run", "--json").json["steps"]
+    assert step["manual"]  # neither is known to be PyPI's, where anyone may have taken the name
+    assert f"{name}==0.5.99" in step["commands"][0]
+
+
+def test_a_published_wheel_that_lost_its_binary_is_reinstalled(torch_machine):
+    torch_machine.wheel("vllm", "0.10.0", {"vllm/_C.abi3.so": ops()})
+    torch_machine.remove(f"{torch_machine.site}/vllm/_C.abi3.so")
+    [step] = torch_machine.run("repair", "--dry-run", "--json").json["steps"]
+    assert not step["manual"] and "vllm==0.10.0" in step["commands"][0]
+
+
+@pytest.mark.parametrize(("lost", "requires"), [("fused/_C.so", []), ("fused/libfused_rdma.so", ["torch"])])
+def test_a_pruned_binary_that_no_gpu_work_needs_is_no_fault(torch_machine, lost, requires):
+    files = {lost: ops(), "fused/_C.so": ops()}
+    torch_machine.wheel("fused", "1.0", files, requires)
+    torch_machine.remove(f"{torch_machine.site}/{lost}")
+    assert torch_machine.faults() == []
+
+
+def test_an_editable_install_is_listed_as_skipped(torch_machine):
+    for name in ("vllm", "notes"):
+        torch_machine.wheel(name, "0.5.0", {}, ["torch"])
+        origin = '{"dir_info": {"editable": true}, "url": "file:///srv/code"}'
+        torch_machine.write(f"{torch_machine.site}/{name}-0.5.0.dist-info/direct_url.json", origin)
+    assert "vllm" in skips(torch_machine) and "notes" not in skips(torch_machine)
+
+
 def test_an_optional_binary_that_would_not_load_is_a_skip(torch_machine):
     torch_machine.wheel("fused", "1.0", {"fused/_C.so": ops(), "fused/libfused_rdma.so": ops("libibverbs.so.1")})
     assert torch_machine.faults() == []

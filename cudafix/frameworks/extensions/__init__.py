@@ -7,7 +7,7 @@ the rest it cannot do without, and `extension.py` says how they are opened.
 import re
 from collections.abc import Iterator
 
-from cudafix.frameworks.extensions.binaries import is_torch_library, read_binaries
+from cudafix.frameworks.extensions.binaries import is_known_gpu_package, is_torch_library, read_binaries
 from cudafix.frameworks.extensions.choosing import choose
 from cudafix.frameworks.extensions.extension import Extension
 from cudafix.frameworks.extensions.setting import Setting
@@ -30,7 +30,7 @@ def find_extensions(context: ProbeContext, setting: Setting) -> Iterator[Extensi
         if package.manager != "pip" or package.name in seen:
             continue
         seen.add(package.name)  # Python imports the first on sys.path
-        if not package.files or _JUDGED_ELSEWHERE.fullmatch(package.name) or part_of(package.name, "build"):
+        if _JUDGED_ELSEWHERE.fullmatch(package.name) or part_of(package.name, "build"):
             continue
         try:
             extension = _read(context, setting, package)
@@ -42,6 +42,10 @@ def find_extensions(context: ProbeContext, setting: Setting) -> Iterator[Extensi
 
 
 def _read(context: ProbeContext, setting: Setting, package: Package) -> Extension | None:
+    if not package.files:
+        if is_known_gpu_package(context, package) and _is_editable(context, package):
+            raise Undecidable("it is an editable install, which does not list its binaries")
+        return None
     binaries = read_binaries(context, package, has_gpu=setting.has_gpu)
     if not binaries:
         return None
@@ -55,6 +59,12 @@ def _read(context: ProbeContext, setting: Setting, package: Package) -> Extensio
             raise Undecidable(_lack_of_torch(setting, binaries.names_needed(choice.others)))
         return None
     return Extension(context, setting, binaries, choice._replace(others=others))
+
+
+def _is_editable(context: ProbeContext, package: Package) -> bool:
+    metadata = f"{package.name.replace('-', '_')}-{package.version}.dist-info"
+    origin = context.reader.text(f"{package.location}/{metadata}/direct_url.json")
+    return re.search(r'"editable":\s*true', origin) is not None
 
 
 def _lack_of_torch(setting: Setting, needed: list[str]) -> str:

@@ -5,10 +5,13 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from compat_matrix.rows import PackageBinary
 from cudafix.frameworks.kernels import constants, has_kernels
+from cudafix.frameworks.names import extensions_with
 from cudafix.frameworks.reading import ProbeContext
 from cudafix.model.errors import Unknown
 from cudafix.model.libraries import is_core_library, is_gpu_library, without_hash
+from cudafix.model.requirements import name_of
 from cudafix.model.snapshot import Package
 
 _FEW_BINARIES = 12  # of a package with more, only those whose names hint at CUDA tell whether it is a GPU package
@@ -80,11 +83,15 @@ def read_binaries(context: ProbeContext, package: Package, *, has_gpu: bool) -> 
     likely = package.files
     if len(likely) > _FEW_BINARIES:
         likely = tuple(path for path in likely if _HINT.search(file_name(path)))
-    if not any(_is_gpu_code(context, path) for path in likely):
+    # A file that is gone or damaged cannot show that it was GPU code.
+    damaged = {path for path in likely if _is_damaged(context, path)}
+    if damaged and not is_known_gpu_package(context, package) and not _requires_torch(package):
+        damaged = set()
+    if not damaged and not any(_is_gpu_code(context, path) for path in likely):
         return None
 
     needed = {path: context.needed(path) for path in package.files}
-    gpu_code = {path for path in package.files if _is_gpu_code(context, path)}
+    gpu_code = damaged | {path for path in package.files if _is_gpu_code(context, path)}
     opened_cublas = {}
     if has_gpu and not context.reader.is_windows:
         for path in sorted(gpu_code):
@@ -92,6 +99,27 @@ def read_binaries(context: ProbeContext, package: Package, *, has_gpu: bool) -> 
             if soname:
                 opened_cublas[path] = soname
     return Binaries(package, needed, _own_needed(needed), gpu_code, opened_cublas)
+
+
+def is_known_gpu_package(context: ProbeContext, package: Package) -> bool:
+    """Tell whether the matrix says that a package has compiled GPU code."""
+    if package.name in extensions_with("compiled"):
+        return True
+    return any(row.essential and package.name in row.packages for row in context.matrix.rows(PackageBinary))
+
+
+def _requires_torch(package: Package) -> bool:
+    return any(name_of(line) == "torch" and ";" not in line for line in package.requires)
+
+
+def _is_damaged(context: ProbeContext, path: str) -> bool:
+    if context.reader.is_windows or is_bundled_cuda(path):
+        return False
+    try:
+        elf = context.reader.files.elf(path)
+    except Unknown:
+        return False
+    return not elf or elf.defect in ("empty", "truncated")
 
 
 def _own_needed(needed: dict[str, tuple[str, ...]]) -> dict[str, list[str]]:

@@ -48,6 +48,7 @@ class Extension:
             program=self.context.python.interpreter,
             cuda=cuda_of_sonames(self.context.matrix, filter(is_core_library, sonames), main[0]),
             binaries=tuple(self._in_use()),
+            needs_a_binary=self.choice.needs_one,
             on_top_of="torch" if self.setting.torch else "",
         )
         cudnns = [name for name in map(without_hash, sonames) if stem(name) == "libcudnn"]

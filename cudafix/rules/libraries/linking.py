@@ -18,6 +18,7 @@ from cudafix.model.files import Symbol
 from cudafix.model.requirements import name_of
 from cudafix.model.snapshot import DlopenCall, Package, Workload
 from cudafix.rules.context import CheckContext, cached_per_context
+from cudafix.rules.packages.requirements import pins_of
 
 _OF_TORCH = re.compile(r"_Z(T[VISWH]|GV)?Z?N?[KRO]*(3c10|2at|5torch|6caffe2|4c10d)|aoti_torch_|torch_|THP")
 
@@ -51,8 +52,8 @@ def linked(context: CheckContext) -> Linked:
         if not workload.name:
             continue
         try:
-            result.failures.extend(_failures(context, workload, process))
-            result.failures.extend(_optional_failures(context, workload, process))
+            failures = list(_failures(context, workload, process))
+            result.failures.extend(failures or _optional_failures(context, workload, process))
         except Unknown as error:
             result.unknown[workload.name] = error
     return result
@@ -96,24 +97,40 @@ def _failures(context: CheckContext, workload: Workload, process: ProcessModel) 
 
 
 def _optional_failures(context: CheckContext, workload: Workload, process: ProcessModel) -> list[LinkFailure]:
-    """Judge a package of which no binary is known to be essential: is every one that uses PyTorch built for another?"""
+    """Find the optional binaries that are built for another PyTorch.
+
+    If none is essential they may be alternatives, so it takes all of them to fail. Beside an essential one, they are
+    worth the time only if the package's pin on PyTorch is broken: one for the stable ABI links whatever the others do.
+    """
     package = context.snapshot.wheel(workload.package)
-    if not package or not workload.on_top_of or any(binary.essential for binary in workload.binaries):
+    if not package or not workload.on_top_of:
         return []
-    failures = []
+    has_essential = any(binary.essential for binary in workload.binaries)
+    if has_essential and not _breaks_torch_pin(context, package):
+        return []
+    failures: list[LinkFailure] = []
+    failed = 0
     for binary in workload.binaries:
         elf = context.files.elf(binary.path)
         is_optional_part = is_plugin(posixpath.relpath(binary.path, package.location))
-        if not elf or is_optional_part or not any(map(is_torch_library, elf.needed)):
+        if binary.essential or not elf or is_optional_part or not any(map(is_torch_library, elf.needed)):
             continue
         trial = process.fork()
         trial.open(DlopenCall(binary.path))
         found = [failure for failure in _failures(context, workload, trial) if _is_from(context, failure, package)]
-        found = [failure._replace(is_optional=True) for failure in found if any(map(is_of_torch, failure.symbols))]
-        if not found:
+        found = [failure for failure in found if any(map(is_of_torch, failure.symbols))]
+        if not found and not has_essential:
             return []
         failures += found
-    return failures
+        failed += bool(found)
+    is_left_with_none = workload.needs_a_binary and failed == len(workload.binaries)
+    return [failure._replace(is_optional=not is_left_with_none) for failure in failures]
+
+
+def _breaks_torch_pin(context: CheckContext, package: Package) -> bool:
+    torch = context.snapshot.wheel("torch")
+    pins = [pin for pin in pins_of(context, package, "torch") if pin.name == "torch"]
+    return torch is not None and any(pin.is_broken_by(torch.version) for pin in pins)
 
 
 def _is_from(context: CheckContext, failure: LinkFailure, package: Package) -> bool:

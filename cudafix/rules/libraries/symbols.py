@@ -116,7 +116,7 @@ def _finding(
     if names:
         evidence.append(f"The same goes for {first_few(names, 3)}.")
     if failure.is_optional:
-        effect = f"So none of {failure.workload.title}'s code for PyTorch loads, though it may import without it."
+        effect = f"So that part of {failure.workload.title} does not load, though the package may import without it."
     elif failure.stops_loading:
         effect = f"So {failure.workload.title} fails to load, with an undefined symbol."
     else:

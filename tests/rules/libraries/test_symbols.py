@@ -78,13 +78,34 @@ def test_an_extension_for_another_pytorch(linked, symbol, said, cause):
     assert result.status == 1 and "cannot find" in result.words and "framework.package-conflict" in result.words
 
 
-@pytest.mark.parametrize(("second", "faults"), [(NEW_ABI, [("framework.package-conflict", "warning")]), (OLD_ABI, [])])
-def test_optional_binaries_count_only_if_none_suits_this_pytorch(linked, second, faults):
+@pytest.mark.parametrize(
+    ("second", "source", "faults"),
+    [
+        (NEW_ABI, "", [("framework.package-conflict", "error")]),
+        (
+            NEW_ABI,
+            "try:\n    from . import scan\nexcept ImportError:\n    pass\n",
+            [("framework.package-conflict", "warning")],
+        ),
+        (OLD_ABI, "", []),
+    ],
+)
+def test_optional_binaries_count_only_if_none_suits_this_pytorch(linked, second, source, faults):
     needs = [library("libc10.so"), shared_object("libcudart.so.12")]
     symbols = {"scan": NEW_ABI, "sort": second}
     files = {f"fast_ops/{name}.{MODULE}": library("", uses=[used], against=needs) for name, used in symbols.items()}
-    linked.wheel("fast-ops", "1.0", {"fast_ops/__init__.py": "", **files}, ["torch"])
+    linked.wheel("fast-ops", "1.0", {"fast_ops/__init__.py": source, **files}, ["torch"])
     assert linked.faults() == faults
+
+
+def test_with_a_broken_pin_the_optional_binaries_are_linked_too(linked):
+    needs = [library("libc10.so"), shared_object("libcudart.so.12")]
+    symbols = {"_C": OLD_ABI, "experts": "_ZN3c104cuda9SetDeviceEi"}
+    files = {f"fast_ops/{name}.{MODULE}": library("", uses=[used], against=needs) for name, used in symbols.items()}
+    linked.wheel("fast-ops", "1.0", files, ["torch==2.6.0"])
+    assert linked.faults() == [("framework.package-conflict", "warning")]
+    assert "c10::cuda::SetDevice" in linked.run("check", "--json").json["findings"][0]["evidence"][0]
+    assert links(linked.context(), "fast-ops") is False
 
 
 def test_a_fault_of_pytorch_is_not_its_extensions(linked):
