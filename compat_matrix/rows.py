@@ -39,7 +39,15 @@ ExtensionTrait = Literal[
     "runs-nvcc",  # compiles CUDA code when it is used
     "may-run-nvcc",  # the same, unless its wheel brought binaries
     "needs-framework",  # asking for it asks for its framework too, in any version
-    "passed-on",  # may be named on the command line, though no version of it is chosen
+    "passed-on",  # it needs no GPU by itself
+    "tabled",  # the solver chooses its release, from the releases table
+    "chooses-torch",  # each release is made for one PyTorch, which then follows it
+    "optional-binaries",  # beside another PyTorch than its own, it does without its binaries
+    "holds-kernels",  # it does another package's work on the GPU, and is chosen with that package
+    "named-for-cuda",  # its name also stands for NAME-cu12 and NAME-cu13
+    "any-cuda",  # its CUDA need not be the frameworks'
+    "needs-nvcc",  # a plan gives it an nvcc, unless it comes as another package's requirement
+    "needs-toolkit",  # NVIDIA's wheels will not do for it
     "compared",  # `diff` shows it beside the GPU packages
 ]
 
@@ -343,6 +351,7 @@ class Extension(Row, frozen=True):
     name: str
     traits: tuple[ExtensionTrait, ...]
     framework: str = ""
+    brings: tuple[str, ...] = ()  # of torchvision, torchaudio and onnxruntime, those that its newest release requires
 
 
 class PackageBinary(Row, frozen=True):

@@ -33,13 +33,13 @@ _ALWAYS_THERE = re.compile(
 )
 
 
-def applicable(lines: Iterable[str], platform: str) -> Iterator[Requirement]:
-    """Yield the requirements that hold on a platform for a recent Python, without any extra."""
+def applicable(lines: Iterable[str], platform: str, extra: str = "") -> Iterator[Requirement]:
+    """Yield the requirements that hold on a platform for a recent Python, with at most one extra."""
     sys_platform, system, machine = _MARKERS.get(platform, _MARKERS["linux-x86_64"])
-    environment = {"sys_platform": sys_platform, "platform_system": system, "platform_machine": machine, "extra": ""}
-    environment |= {"python_version": "3.12", "python_full_version": "3.12.0"}
+    environment = {"sys_platform": sys_platform, "platform_system": system, "platform_machine": machine}
+    environment |= {"python_version": "3.12", "python_full_version": "3.12.0", "extra": extra}
     for line in lines:
-        if "extra ==" in line:  # most lines are these, and parsing is slow
+        if "extra ==" in line and not extra:  # most lines are these, and parsing is slow
             continue
         try:
             requirement = Requirement(line)

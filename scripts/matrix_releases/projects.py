@@ -16,6 +16,8 @@ class Project(NamedTuple):
     needs_its_kernels: bool = True  # if not, it works on other GPUs too, and its architectures are left out
     plugin: str = ""  # part of the name of binaries that it loads only when asked to
     uses_cudnn: bool = False  # even where its binaries do not name the soname
+    extra: str = ""  # older releases kept under it the requirements without which they do not use a GPU
+    version_file: str = ""  # where it states the CUDA and the cuDNN that it opens under names without a version
 
 
 PROJECTS = (
@@ -26,19 +28,21 @@ PROJECTS = (
     Project("torchaudio", 4, follows_torch=True),
     Project("xformers", 8, follows_torch=True),
     Project("bitsandbytes"),  # the names of its binaries tell their CUDA, and each has other architectures
-    Project("ctranslate2", 10),
+    Project("ctranslate2", 11),
     Project("faster-whisper"),
     Project("onnxruntime-gpu", 16, plugin="tensorrt", uses_cudnn=True),
     Project("sglang-kernel", 3, follows_torch=True),
     Project("vllm", 7, follows_torch=True),
     Project("sgl-kernel", 2, follows_torch=True),
-    Project("sglang"),
+    Project("sglang", extra="srt"),
     Project("flash-attn"),
     Project("flashinfer-python"),
     Project("deepspeed"),
     Project("triton"),
     Project("llama-cpp-python"),
     Project("tensorrt"),
+    Project("tensorrt-cu12"),
+    Project("tensorrt-cu13"),
     Project("numba"),
     Project("cudf-cu12"),
     Project("cudf-cu13"),
@@ -46,7 +50,7 @@ PROJECTS = (
     Project("faiss-gpu-cu12", 2),
     Project("libcudf-cu12", 1),
     Project("libcudf-cu13", 1),
-    Project("paddlepaddle-gpu", 1),
+    Project("paddlepaddle-gpu", 1, version_file="paddle/version/__init__.py"),
 )
 
 

@@ -1,5 +1,6 @@
 """Make a project's rows: one for each release and platform."""
 
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -105,7 +106,7 @@ class ProjectTable:
 
     def _cells(self, file: File, platform: str, *, unpack: bool) -> Cells:
         cells, listing = Cells(), self._listing(file)
-        requirements = list(facts.applicable(listing.requires or (), platform))
+        requirements = list(facts.applicable(listing.requires or (), platform, self.project.extra))
         if listing.requires is not None:
             cells.read(requires=" ".join(facts.requires_cell(requirements)))
         if not listing.binaries and file.platform != "source":
@@ -122,7 +123,18 @@ class ProjectTable:
         named = facts.cuda_of_names(self.project.name, requirements, listing.binaries)
         if named and ("cuda" in cells.unverified or not cells.values["cuda"]):
             cells.read(cuda=" ".join(named))
+        if self.project.version_file and file.platform != "source":
+            self._from_version_file(cells, file)
         return cells
+
+    def _from_version_file(self, cells: Cells, file: File) -> None:
+        with self._index.wheel(file) as archive:
+            if self.project.version_file not in archive.namelist():
+                return
+            text = archive.read(self.project.version_file).decode(errors="replace")
+        stated = dict(re.findall(r"^(cuda|cudnn)_version\s*=\s*['\"](\d[\d.]*)", text, re.M))
+        if len(stated) == 2:
+            cells.read(cuda=f"{major(stated['cuda'])}.x", cudnn=str(major(stated["cudnn"])))
 
     def _from_pin(self, cells: Cells, torch: str) -> None:
         """Take a wheel to be built for the PyTorch that it pins, and guess that it shares that one's CUDA."""
