@@ -129,6 +129,11 @@ class Jax(Framework):
             return f"{build.extra}-local"
         return f"{build.extra}_local"
 
+    def requirements(self, build: Build, context: InstallContext) -> list[str]:
+        if context.channel == "wheels" or context.matrix.has_feature(self.name, "local-extra-on-pypi", build.version):
+            return super().requirements(build, context)
+        return [f"{name}=={build.version}" for name in ("jax", "jaxlib", f"jax-cuda{major(context.cuda)}-plugin")]
+
     def conflicts(self, build: Build, cuda: str, installed: Iterable[str], matrix: Matrix) -> list[str]:
         """Return the plugins for other CUDA releases. They have their own folders, so they overwrite nothing."""
         return [name for name in installed if re.fullmatch(rf"jax-cuda(?!{major(cuda)})\d+-(plugin|pjrt)", name)]

@@ -29,6 +29,11 @@ def extensions_with(trait: ExtensionTrait) -> dict[str, str]:
     return {row.name: row.framework for row in load().rows(Extension) if trait in row.traits}
 
 
+def has_trait(name: str, trait: ExtensionTrait) -> bool:
+    return name in EXTENSIONS and trait in EXTENSIONS[name].traits
+
+
+EXTENSIONS = {row.name: row for row in load().rows(Extension)}
 TITLES = {row.part: row.title for row in _ROWS if row.title}
 FRAMEWORKS = tuple(TITLES)
 PACKAGED = tuple(name for name in FRAMEWORKS if not packages_of(name, "source"))

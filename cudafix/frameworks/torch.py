@@ -12,6 +12,7 @@ from compat_matrix import Matrix
 from compat_matrix.rows import TorchBuild
 from cudafix.frameworks.base import Framework
 from cudafix.frameworks.builds import Build, BuildTarget, InstallContext, doubts_of, patch_releases
+from cudafix.frameworks.companions import labelled_release, paired_release
 from cudafix.frameworks.kernels import constants
 from cudafix.frameworks.listings import NOT_STATED, ORIGIN, Listing
 from cudafix.frameworks.names import COMPANIONS, extensions_with
@@ -273,12 +274,16 @@ def _builds_of_row(row: TorchBuild, target: BuildTarget, matrix: Matrix) -> Iter
 
 def _companion_requirement(name: str, torch: Build, label: str, context: InstallContext) -> list[str]:
     """Return the requirement on torchvision or torchaudio; none if that torch has no such companion."""
-    version = context.matrix.companion_version(torch.version, name)
+    asked = context.requested.get(name, "")
+    version = paired_release(name, torch.version, asked, context.matrix)
     if version is None:
         return []
     if version.startswith(">"):
-        bounds = filter(None, (version, context.requested.get(name)))
-        return [name + ",".join(bounds)]
+        pins = [clause for clause in asked.split(",") if clause.startswith("==") and not clause.endswith("*")]
+        bounds = pins[0] if pins else ",".join(filter(None, (version, asked)))
+        # With a range and no label, an installer that also sees PyPI takes the higher release, for another CUDA.
+        exact = labelled_release(name, torch, bounds, context.matrix) if label else ""
+        return [f"{name}=={exact}{label}" if exact else name + bounds]
     if version.count(".") < 2:
         return [f"{name}=={version}.*"]
     has_label = name == "torchvision" or context.matrix.has_feature("torch", "labels-everywhere", torch.version)

@@ -157,14 +157,16 @@ def wheel_folder(environment: Environment, component: str) -> str:
     return f"{environment.prefix}/lib/python{environment.python}/site-packages/nvidia/{component}"
 
 
-def variables_step(folders: Sequence[str], others: Mapping[str, str], environment: Environment) -> Step:
-    """Return the step that adds folders to LD_LIBRARY_PATH, and sets `others`, in an environment."""
+def variables_step(
+    folders: Sequence[str], others: Mapping[str, str], environment: Environment, more: Sequence[VariableEdit] = ()
+) -> Step:
+    """Return the step that adds folders to LD_LIBRARY_PATH, sets `others` and makes `more` edits."""
     title, reason = "Point the environment at its CUDA libraries", "This build does not look for them there by itself."
     if environment.kind == "system":
         lines = [f'export LD_LIBRARY_PATH="{":".join(folders)}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"']
         lines += [f'export {name}="{value}"' for name, value in others.items()]
         return Step(title=title, reason=f"{reason} Run this before the program: {'; '.join(lines)}", action=Manual())
-    edits = [VariableEdit("LD_LIBRARY_PATH", prepend=tuple(folders))]
-    edits += [VariableEdit(name, value=value) for name, value in others.items()]
+    edits = [VariableEdit("LD_LIBRARY_PATH", prepend=tuple(folders))] if folders else []
+    edits += [*(VariableEdit(name, value=value) for name, value in others.items()), *more]
     action = ExtendActivation(environment.prefix, "conda" if environment.kind == "conda" else "venv", tuple(edits))
     return Step(title=title, reason=f"{reason} It takes effect when the environment is next activated.", action=action)

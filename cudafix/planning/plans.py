@@ -9,7 +9,8 @@ from compat_matrix import Matrix
 from cudafix.actions.base import Manual
 from cudafix.actions.plan import Plan, Step
 from cudafix.frameworks.caffe import caffe_row
-from cudafix.frameworks.names import COMPANIONS, PACKAGED, TITLES
+from cudafix.frameworks.companions import paired_release
+from cudafix.frameworks.names import COMPANIONS, PACKAGED, TITLES, has_trait
 from cudafix.model.notes import Note
 from cudafix.model.requirements import describe_bounds
 from cudafix.model.versions import major, numbers, series
@@ -25,6 +26,7 @@ from cudafix.planning.environments import (
     variables_step,
 )
 from cudafix.planning.glibc import glibc_notes, glibc_steps
+from cudafix.planning.package_steps import bounds_on
 from cudafix.planning.python_steps import PythonSteps
 from cudafix.planning.repositories import plan_of
 from cudafix.planning.targets import PlanTarget
@@ -32,7 +34,7 @@ from cudafix.planning.toolkits import compiler_steps, conda_specs, cudnn_steps, 
 from cudafix.projects.specs import Spec
 from cudafix.solver import reasons
 from cudafix.solver.clashes import clashes, platform_obstacle
-from cudafix.solver.libraries import accepts_cudnn, needs_compiler
+from cudafix.solver.libraries import accepts_cudnn
 from cudafix.solver.request import StackRequest
 from cudafix.solver.search import Search, installed_build
 from cudafix.solver.solution import Conflict, Solution
@@ -203,7 +205,13 @@ def stack_of(solution: Solution, matrix: Matrix) -> dict[str, str]:
     stack |= {build.framework: build.label for build in solution.builds}
     if torch:
         for name in filter(solution.request.names, COMPANIONS):
-            stack[name] = matrix.companion_version(torch.version, name) or ""
+            stack[name] = paired_release(name, torch.version, solution.request.bounds(name), matrix) or ""
+            for bound in bounds_on(name, solution):
+                if bound.startswith("==") and stack[name].startswith(">"):
+                    stack[name] = bound.removeprefix("==")
+    for pick in solution.packages:
+        if not has_trait(pick.name, "passed-on"):
+            stack[pick.release.project] = pick.release.version
     return stack
 
 
@@ -228,9 +236,9 @@ def _steps(
             steps += caffe_steps(row, libraries, target, matrix)
             if not libraries.cudnn:
                 notes.append(why_no_cudnn(row, target, matrix))
-    if needs_compiler(solution.builds):
+    if solution.compiles:
         notes += glibc_notes(libraries, target, matrix)
-    if not solution.builds and libraries.channel in _OF_NVIDIA and target.os == "linux":
+    if solution.is_toolkit and libraries.channel in _OF_NVIDIA and target.os == "linux":
         nvcc = f"{toolkit_home(libraries.cuda, target, matrix)}/bin/nvcc"
         notes.append(Note(f"Its nvcc will be {nvcc}; put that folder on PATH.", "shell-setup"))
     folders = library_folders(steps)
@@ -251,8 +259,9 @@ def _system_steps(solution: Solution, target: PlanTarget, matrix: Matrix) -> lis
     """Return the steps for a toolkit, a cuDNN and a host compiler outside any environment."""
     libraries = solution.libraries
     cuda, cudnn = libraries.cuda, libraries.cudnn
-    compiles = needs_compiler(solution.builds)
-    users = " and ".join(build.title for build in solution.builds)
+    compiles = solution.compiles
+    titles = [pick.title for pick in solution.packages if has_trait(pick.name, "needs-toolkit")]
+    users = " and ".join([*(build.title for build in solution.builds), *titles])
     steps: list[Step] = []
     if libraries.channel in _OF_NVIDIA:
         present = target.toolkit(cuda)
@@ -289,6 +298,7 @@ def _environment_steps(
     is_new = environment is not solution.environment
     python = PythonSteps(solution, environment, target, matrix, force)
     steps += python.steps(_why_this_build(solution, target, is_new=is_new))
+    steps += python.nvcc.steps
     if steps:
         steps += python.variable_steps()
     if unpacked:
@@ -300,6 +310,9 @@ def _environment_steps(
 
 
 def _environment_name(solution: Solution) -> str:
+    for pick in solution.packages:
+        if not solution.builds or (has_trait(pick.name, "chooses-torch") and not has_trait(pick.name, "on-index")):
+            return f"{pick.name}-{series(pick.release.version)}-env"
     for build in solution.builds:
         if build.package:
             return build.environment_name

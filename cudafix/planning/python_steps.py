@@ -10,9 +10,20 @@ from cudafix.actions.packages import TORCH_INDEX
 from cudafix.actions.plan import Step
 from cudafix.frameworks import framework_named
 from cudafix.frameworks.builds import Build, InstallContext
-from cudafix.frameworks.names import ALIASES, PACKAGED, TITLES, extensions_with, packages_of, part_of
+from cudafix.frameworks.names import (
+    ALIASES,
+    COMPANIONS,
+    EXTENSIONS,
+    PACKAGED,
+    TITLES,
+    extensions_with,
+    has_trait,
+    packages_of,
+    part_of,
+)
 from cudafix.model.snapshot import Package
 from cudafix.model.versions import cuda_major_of_wheel, major, numbers, series
+from cudafix.model.wording import listing
 from cudafix.planning.environments import (
     conda_step,
     is_satisfied,
@@ -21,9 +32,18 @@ from cudafix.planning.environments import (
     variables_step,
     wheel_folder,
 )
+from cudafix.planning.package_steps import (
+    bounds_on,
+    library_requirements,
+    library_subfolders,
+    package_remarks,
+    pinned_specs,
+)
+from cudafix.planning.run_time_nvcc import run_time_nvcc
 from cudafix.solver.bounds import caps
+from cudafix.solver.packages import PackageSearch
 from cudafix.solver.search import is_installed
-from cudafix.solver.solution import Solution
+from cudafix.solver.solution import Pick, Solution
 from cudafix.solver.target import Environment, Target
 from cudafix.solver.wheels import sharing_a_folder, toolkit_requirement, wheel_name, wheel_subfolder
 
@@ -49,6 +69,7 @@ class PythonSteps:
         self.torch = solution.build("torch")
         self.others = [build for build in self.builds if build is not self.torch]
         self.context = self._install_context()
+        self.nvcc = run_time_nvcc(solution, environment, target, matrix)
 
     def _must_change(self, build: Build) -> bool:
         is_there = is_installed(build, self.environment.frameworks.get(build.framework))
@@ -63,8 +84,11 @@ class PythonSteps:
         for spec in request.specs:
             bounds.setdefault(spec.name, []).append(spec.versions)
         other_requirements: dict[str, list[str]] = {}
-        for spec in request.other_packages:
-            other_requirements.setdefault(spec.name, []).append(str(spec))
+        for name in bounds.keys() & COMPANIONS:
+            bounds[name] += bounds_on(name, self.solution)
+        for spec in pinned_specs(self.solution):
+            if not self._is_served_by_pypi(spec.name):
+                other_requirements.setdefault(spec.name, []).append(str(spec))
         return InstallContext(
             matrix=self.matrix,
             cuda=self.cuda,
@@ -77,6 +101,13 @@ class PythonSteps:
             installed=self.installed,
             installed_frameworks={name: found.version for name, found in self.environment.frameworks.items()},
         )
+
+    def _is_served_by_pypi(self, name: str) -> bool:
+        """Whether the solver has judged PyPI's wheel of a package to suit this PyTorch."""
+        picks = [pick for pick in self.solution.packages if pick.name == name]
+        if not picks or self.torch is None or "+" in self.solution.request.bounds(name):
+            return False
+        return not PackageSearch.comes_from_torchs_index(picks[0].release, self.torch)
 
     def steps(self, reason: str) -> list[Step]:
         """Remove what is in the way, install each build that has its own index, then the rest from PyPI."""
@@ -105,23 +136,30 @@ class PythonSteps:
 
         from_pypi += [*self._library_requirements(), *self._other_requirements()]
         titles = [build.title for build in self.changed if build in waiting]
+        titles += [pick.title for pick in self.solution.packages if self._is_coming(pick)]
         if titles or (from_pypi and is_needed(from_pypi)):
-            title = " and ".join(titles) or "the packages that go with it"
+            title = listing(titles) or "the packages that go with it"
             steps.append(pip_step(f"Install {title}", reason, "install", [*held, *from_pypi], self.environment))
         return steps
+
+    def _is_coming(self, pick: Pick) -> bool:
+        """Whether a step is to install a GPU package that was asked for, and that is not there yet."""
+        is_there = self.installed.get(pick.release.project, "").partition("+")[0] == pick.release.version
+        return not (is_there or pick.owner or self._is_left_out(pick.name) or has_trait(pick.name, "passed-on"))
 
     def _is_satisfied(self, requirement: str) -> bool:
         return is_satisfied(requirement, self.environment, self.target)
 
     def _is_left_out(self, name: str) -> bool:
-        """Whether a package would have to be compiled against a framework that this plan installs."""
-        return extensions_with("source-only").get(name) in self.context.frameworks
+        """Whether a package has to be compiled for the GPU, against a framework that this plan installs or none."""
+        return has_trait(name, "source-only") and EXTENSIONS[name].framework in ("", *self.context.frameworks)
 
     def _other_requirements(self) -> list[str]:
         """Return the caps that the frameworks need, and the rest of what the user asked for."""
         request = self.solution.request
         requirements = [pin.requirement for build in self.builds for pin in caps(build, request, self.matrix)]
-        return [*requirements, *(str(spec) for spec in request.other_packages if not self._is_left_out(spec.name))]
+        requirements += [str(spec) for spec in pinned_specs(self.solution) if not self._is_left_out(spec.name)]
+        return [*requirements, *library_requirements(self.solution, self.matrix), *self.nvcc.requirements]
 
     def _has_extra(self, build: Build) -> bool:
         """Whether its extra brings NVIDIA's wheels."""
@@ -134,7 +172,7 @@ class PythonSteps:
             return [wheel_name(library, self.cuda, self.matrix) for library in libraries] + self._compiler_requirement()
         if self.channel == "conda" and self.matrix.has_feature("cuda", "conda-lacks-libdevice", self.cuda):
             return self._compiler_requirement()
-        if self.channel == "wheels":
+        if self.channel == "wheels" and self.others:
             return self._wheel_requirements()
         return []
 
@@ -218,14 +256,15 @@ class PythonSteps:
 
     def variable_steps(self) -> list[Step]:
         """Set environment variables for builds that do not find the libraries unaided. On Windows conda sets PATH."""
-        folders = self._library_folders()
-        if not folders or self.target.os != "linux":
+        opened = library_subfolders(self.solution, self.matrix)
+        folders = self._library_folders() + [f"{wheel_folder(self.environment, name)}/lib" for name in opened]
+        if not (folders or self.nvcc.edits) or self.target.os != "linux":
             return []
         variables = {}
         needs_flag = self.matrix.has_feature("cuda", "libdevice-needs-flag", self.cuda)
-        if needs_flag and any(map(self._needs_libdevice, self.others)):
+        if needs_flag and self._library_folders() and any(map(self._needs_libdevice, self.others)):
             variables["XLA_FLAGS"] = f"--xla_gpu_cuda_data_dir={wheel_folder(self.environment, 'cuda_nvcc')}"
-        return [variables_step(list(dict.fromkeys(folders)), variables, self.environment)]
+        return [variables_step(list(dict.fromkeys(folders)), variables, self.environment, self.nvcc.edits)]
 
     def _library_folders(self) -> list[str]:
         """Return the folders to add to LD_LIBRARY_PATH."""
@@ -253,6 +292,7 @@ class PythonSteps:
             notes.append("PyTorch's NCCL serves all of them, and may be older than the others want for multi-GPU work.")
         if self.torch and self.torch in self.changed:
             notes += self._dependents_notes(self.torch) + self._prebuilt_notes(self.torch)
+        notes += [*package_remarks(self.solution, self.target), *self.nvcc.notes]
         asked = self.solution.request.other_packages
         left_out = [shlex.quote(str(spec)) for spec in asked if self._is_left_out(spec.name)]
         if left_out:
@@ -295,6 +335,7 @@ class PythonSteps:
         compiled = _compiled_against(build)
         asked = [spec.name for spec in self.solution.request.other_packages]
         prebuilt = [name for name in asked if name in compiled and not self._is_left_out(name)]
+        prebuilt = [name for name in prebuilt if not has_trait(name, "tabled")]
         if not prebuilt:
             return []
         return [

@@ -94,6 +94,7 @@ def is_violated(bound: Bound, versions: Mapping[str, str]) -> bool:
     return bool(provider_of(bound.name, versions)) and not is_met(bound, versions)
 
 
+@lru_cache(maxsize=8192)
 def admits(specifier: str, version: str) -> bool:
     try:
         return not specifier or SpecifierSet(specifier).contains(Version(version), prereleases=True)

@@ -2,23 +2,23 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from compat_matrix import load
-from compat_matrix.rows import Extension
 from cudafix.frameworks import framework_named
-from cudafix.frameworks.names import ALIASES, COMPANIONS, FRAMEWORKS, extensions_with, part_of
+from cudafix.frameworks.names import ALIASES, COMPANIONS, EXTENSIONS, FRAMEWORKS, extensions_with, part_of
 from cudafix.model.errors import UsageError
 from cudafix.model.versions import cuda_of_label
 
 PARTS = (*FRAMEWORKS, *COMPANIONS, "cuda", "cudnn", "python")
 # Packages that need a framework and leave its version open.
 BUILT_ON = extensions_with("needs-framework")
-_KNOWN = (*PARTS, *ALIASES, *(row.name for row in load().rows(Extension)))
+_KNOWN = (*PARTS, *ALIASES, *EXTENSIONS)
 _SHORTEST_GUESSED = 5  # one letter away from a shorter name, there is usually another real package
 _EXAMPLE = "Write it as pip does: torch, tensorflow==2.10 or 'jax>=0.5'."
 
@@ -29,20 +29,20 @@ class Spec(Struct, frozen=True):
     cuda: str = ""  # the build that the name, an extra or a label asks for: "11.8" or "12.x"
     marker: str = ""
     extras: tuple[str, ...] = ()  # of a package that is not one of PARTS
+    # jaxlib, or in a file the CPU's onnxruntime. What else is asked for decides if it stands for the framework.
+    distribution: str = ""
 
     def admits(self, version: str) -> bool:
-        return not self.versions or SpecifierSet(self.versions).contains(version)
+        return not self.versions or _specifiers(self.versions).contains(version)
 
     def __str__(self) -> str:
         extras = f"[{','.join(self.extras)}]" if self.extras else ""
         return self.name + extras + (self.versions.removesuffix(".*") if self.name in PARTS else self.versions)
 
 
-class Requirements(Struct, frozen=True):
-    """What a file asks for. A pin on Python is among the specs."""
-
-    specs: tuple[Spec, ...]
-    notes: tuple[str, ...] = ()  # on the lines that the plan leaves out
+@lru_cache(maxsize=1024)
+def _specifiers(versions: str) -> SpecifierSet:
+    return SpecifierSet(versions)
 
 
 def parse_specs(words: Iterable[str]) -> list[Spec]:
@@ -122,7 +122,7 @@ def _part_and_cuda(requirement: Requirement) -> tuple[str, str]:
 
 
 def spec_of(requirement: Requirement, *, series_means_newest: bool) -> Spec:
-    """Convert a requirement to a Spec. With `series_means_newest`, ==2.4 allows any 2.4 release."""
+    """Convert a requirement to a Spec. On the command line, `series_means_newest`: ==2.4 is any 2.4 release."""
     name, cuda = _part_and_cuda(requirement)
     marker = str(requirement.marker or "")
     if name not in PARTS:
@@ -137,4 +137,8 @@ def spec_of(requirement: Requirement, *, series_means_newest: bool) -> Spec:
         is_series = name in ("cuda", "cudnn", "python") or (series_means_newest and version.count(".") < 2)
         wildcard = ".*" if clause.operator in ("==", "!=") and is_series and re.fullmatch(r"[\d.]+", version) else ""
         clauses.append(clause.operator + version + wildcard)
-    return Spec(name, ",".join(clauses), cuda, marker)
+    spec = Spec(name, ",".join(clauses), cuda, marker)
+    written = canonicalize_name(requirement.name)
+    if written == "jaxlib" or (written == "onnxruntime" and not series_means_newest):
+        return replace(spec, distribution=written)
+    return spec

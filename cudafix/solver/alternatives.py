@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from compat_matrix.rows import Pin
-from cudafix.frameworks.names import COMPANIONS, TITLES
+from cudafix.frameworks.names import COMPANIONS, PACKAGED, TITLES
 from cudafix.model.versions import major, numbers, series
+from cudafix.model.wording import listing
 from cudafix.projects.specs import Spec
 from cudafix.solver.clashes import platform_obstacle
+from cudafix.solver.relaxing import relaxed
 from cudafix.solver.request import StackRequest
 from cudafix.solver.search import Search
 from cudafix.solver.solution import Solution
@@ -17,13 +19,15 @@ from cudafix.solver.solution import Solution
 
 def alternatives(search: Search) -> tuple[str, ...]:
     """Return a sentence for each request that works and gives up one thing; failing those, more than one."""
-    nearest = [*_other_python(search), *_other_versions(search), *_one_framework(search), *_other_machine(search)]
+    of_pins = [*_other_python(search), *_other_versions(search)] or [*_relaxed(search)]
+    nearest = [*of_pins, *_one_framework(search), *_other_machine(search)]
     return (*(nearest or _anything_else(search)), *_beyond_the_matrix(search))
 
 
 def _summary(solution: Solution) -> str:
     text = f"CUDA {solution.libraries.cuda}"
     names = [build.title for build in solution.builds if build.framework not in solution.kept]
+    names += [pick.title for pick in solution.packages if solution.request.names(pick.name)]
     if names:
         text = f"{' with '.join(names)} on {text}"
     if solution.request.names("cudnn"):
@@ -50,18 +54,31 @@ def _other_versions(search: Search) -> Iterator[str]:
         if found is None:
             continue
         version = _version_of(name, found)
-        if version:
+        if version and request.admits(name, version):  # only its CUDA was in the way
+            yield f"With another build of {name} {version} it works: {_summary(found)}."
+        elif version:
             yield f"The nearest that works is {name}=={version}: {_summary(found)}."
         else:
             yield f"Without the pin on {name} it works: {_summary(found)}."
 
 
+def _relaxed(search: Search) -> Iterator[str]:
+    """Suggest the nearest set, where several pins have to move together."""
+    found = relaxed(search)
+    if found and found.changes:
+        changes = listing(f"{change.spec.name} {change.now}" for change in found.changes)
+        yield f"The nearest set that works has {changes}: {_summary(found.solution)}. --relax takes it."
+
+
 def _version_of(name: str, solution: Solution) -> str:
-    """Return the version that a solution chose for CUDA, cuDNN or a framework. Empty for any other package."""
+    """Return the version that a solution chose for CUDA, cuDNN, a framework or a GPU package. Otherwise empty."""
     if name == "cuda":
         return solution.libraries.cuda
     if name == "cudnn":
         return series(solution.libraries.cudnn)
+    for pick in solution.packages:
+        if pick.name == name:
+            return pick.release.version
     build = solution.build(name)
     return build.version if build and numbers(build.version) else ""
 
@@ -99,16 +116,30 @@ def _other_machine(search: Search) -> Iterator[str]:
 def _anything_else(search: Search) -> Iterator[str]:
     """Suggest the same parts with no pins, or else whatever does run on the machine."""
     search = replace(search, target=replace(search.target, python_version=""))
-    bare = StackRequest(tuple(Spec(name) for name in search.request.frameworks or ["cuda"]))
+    request = search.request
+    bare = StackRequest(tuple(Spec(name) for name in [*request.frameworks, *request.gpu_packages] or ["cuda"]))
     found = replace(search, request=bare).best()
     if found:
         yield f"Without any pin it works: {_summary(found)}."
+        return
+    if request.gpu_packages:
+        yield from _without_a_package(search)
+        return
+    if set(request.frameworks) & set(PACKAGED):  # a project cannot change its framework
         return
     for name in ("torch", "jax", "tensorflow", "caffe", "cuda"):
         found = replace(search, request=StackRequest((Spec(name),))).best()
         if found:
             yield f"What does run here is {name}: {_summary(found)}."
             return
+
+
+def _without_a_package(search: Search) -> Iterator[str]:
+    for name in search.request.gpu_packages:
+        rest = search.request.without(name)
+        found = replace(search, request=rest).best() if rest.needs_gpu else None
+        if found:
+            yield f"Without {name} it works: {_summary(found)}."
 
 
 def _beyond_the_matrix(search: Search) -> Iterator[str]:
@@ -130,8 +161,8 @@ def _unpinned(name: str, search: Search) -> Solution | None:
     if name in ("cuda", "cudnn"):
         return _nearest_release(name, version, search)
     bounded = [re.split("[<>]", row.requirement)[0] for row in search.matrix.rows(Pin)]
-    if name not in (*TITLES, *COMPANIONS, *bounded):  # the solver does not weigh it, so its pin is not the trouble
-        return None
+    if name not in (*TITLES, *COMPANIONS, *bounded, *search.request.gpu_packages):
+        return None  # the solver does not weigh it, so its pin is not the trouble
     in_place = StackRequest(tuple(Spec(name) if spec.name == name else spec for spec in specs))
     return replace(search, request=in_place, near={name: version} if version else {}).best()
 

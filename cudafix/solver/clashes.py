@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from compat_matrix import Matrix, coverage
 from cudafix.frameworks.builds import Build
-from cudafix.frameworks.names import COMPANIONS, TITLES
+from cudafix.frameworks.names import COMPANIONS, PACKAGED, TITLES
 from cudafix.model.versions import numbers, series
 from cudafix.solver.builds import builds_of
 from cudafix.solver.drivers import choose_driver, drives_every_gpu, why_no_driver
@@ -29,7 +29,7 @@ def platform_obstacle(target: Target, matrix: Matrix) -> str:
 def clashes(search: Search) -> tuple[str, ...]:
     """Return a sentence for each part of the request that fails by itself, or else one on how the parts disagree."""
     request, target, matrix = search.request, search.target, search.matrix
-    found = [_framework_clash(name, search) for name in request.frameworks]
+    found = [framework_clash(name, search) for name in request.frameworks]
     if request.names("cuda") or not request.frameworks:
         found.append(_cuda_clash(search))
     if choose_driver("", target, matrix) is None:
@@ -54,6 +54,10 @@ def _needs(framework: str, search: Search) -> str:
     builds = search.requested_builds(framework)
     for check in search.filters().values():
         builds = list(filter(check, builds))
+    if framework not in PACKAGED and search.request.names("cudnn"):
+        ranged = [build for build in search.requested_builds(framework) if build.cudnn_max]
+        limits = [cudnn for build in ranged for cudnn in (build.cudnn, build.cudnn_max)]
+        return f"{search.request.wording(framework)} builds only with cuDNN {_span(limits)}, or without cuDNN"
     parts = [f"CUDA {_span(cuda for build in builds for cuda in build.cudas)}"]
     cudnns = [series(build.cudnn) for build in builds if build.cudnn]
     if cudnns:
@@ -95,12 +99,13 @@ def _driver_clash(asked: str, cudas: list[str], search: Search) -> str:
     return f"{asked} needs at least CUDA {oldest} here, and so driver {floor}; the driver is {target.driver}."
 
 
-def _framework_clash(framework: str, search: Search) -> str:
+def framework_clash(framework: str, search: Search) -> str:
     """Say why no build of one framework suits the machine and the request. Empty if one does."""
     request = search.request
     companions = list(filter(request.names, COMPANIONS)) if framework == "torch" else []
-    asked = " with ".join(map(request.wording, [framework, *companions]))
     builds = search.requested_builds(framework)
+    relevant = [name for name in companions if request.pins(name) or not builds]
+    asked = " with ".join(map(request.wording, [framework, *relevant]))
     if not builds:
         return _no_such_build(framework, companions, asked, search)
     for stage, check in search.filters().items():

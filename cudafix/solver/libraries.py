@@ -156,6 +156,8 @@ def _serves(torch: Build, others: Sequence[Build], matrix: Matrix) -> bool:
 
 
 def _all_accept(cudnn: str, builds: Sequence[Build], request: StackRequest, matrix: Matrix) -> bool:
+    if request.names("cudnn") and any(not build.package and not build.cudnn for build in builds):
+        return False  # Caffe would be built without the cuDNN that was asked for
     return request.admits("cudnn", cudnn or "0") and all(accepts_cudnn(build, cudnn, matrix) for build in builds)
 
 

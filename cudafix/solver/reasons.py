@@ -14,6 +14,8 @@ from cudafix.model.versions import major, numbers, series
 from cudafix.solver.bounds import caps
 from cudafix.solver.dependents import broken_by
 from cudafix.solver.drivers import drives_every_gpu, forward_compatibility_notes
+from cudafix.solver.offers import torch_bounds
+from cudafix.solver.package_reasons import package_notes
 from cudafix.solver.search import Search, is_installed, runs_on
 from cudafix.solver.solution import Solution
 from cudafix.solver.target import Target, gpu_title
@@ -63,7 +65,8 @@ def reasons(solution: Solution, target: Target, matrix: Matrix) -> Iterator[Note
             yield f"{build.title} is already in the environment, so the rest is chosen to share its CUDA."
         elif build.package:
             yield from _framework(build, solution, target, matrix)
-    if not solution.builds:
+    yield from package_notes(solution, target, matrix)
+    if solution.is_toolkit:
         yield f"CUDA {solution.libraries.cuda} can target the {gpus_of(target)}."
     yield from _newer_gpus(solution, target, matrix)
     yield from driver_notes(solution, target, matrix)
@@ -84,7 +87,7 @@ def _windows_notes(solution: Solution, matrix: Matrix) -> Iterator[str]:
     if solution.build("tensorflow"):
         yield "TensorFlow 2.10 is the last to use a GPU on native Windows. Newer ones need WSL 2."
     release = matrix.cuda_release(solution.libraries.cuda)
-    if release and not solution.builds:
+    if release and solution.is_toolkit:
         yield f"Its nvcc needs Visual Studio {release.visual_studio_min} to {release.visual_studio_max}."
 
 
@@ -92,6 +95,10 @@ def _framework(build: Build, solution: Solution, target: Target, matrix: Matrix)
     environment = solution.environment
     if environment and is_installed(build, environment.frameworks.get(build.framework)):
         yield f"{build.title} is already installed, and fits."
+        return
+    made_for = [pick for pick in solution.packages if pick.release.torch or "==" in torch_bounds(pick.release)]
+    if build.framework == "torch" and made_for and not solution.request.pins_exactly("torch"):
+        yield f"{build.title} goes with {made_for[0].title}, and fits the {gpus_of(target)}."
         return
     search = Search(solution.request, target, matrix)
     wanted = search.requested_builds(build.framework)
@@ -198,6 +205,9 @@ def _framework_doubts(solution: Solution, target: Target, matrix: Matrix) -> Ite
     for build in solution.builds:
         for doubt in build.doubts:
             yield f"{TITLES[build.framework]} {build.version}'s {doubt}"
+    for pick in solution.packages:
+        if len(pick.release.cuda) == 1 and pick.release.torch and "architectures" in pick.release.unverified:
+            yield f"{pick.title}'s GPU architectures"
     for gpu in target.gpus:
         if "sm" in gpu.unverified:
             yield f"the compute capability of the {gpu.name}"

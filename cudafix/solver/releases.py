@@ -104,12 +104,13 @@ def objections(release: PackageRelease, around: Surroundings, matrix: Matrix) ->
         if major(target.driver) < major(floor):
             yield f"it needs driver {major(floor)}"
     for gpu in target.gpus:
-        if gpu.sm and release.architectures and not _runs_on(release, gpu.sm, target, matrix):
+        if gpu.sm and release.architectures and not runs_on_gpu(release, gpu.sm, target, matrix):
             yield f"it has no kernels for the {gpu_title(gpu)}"
     yield from _clashes(release, around.bounds)
 
 
-def _runs_on(release: PackageRelease, sm: int, target: Target, matrix: Matrix) -> bool:
+def runs_on_gpu(release: PackageRelease, sm: int, target: Target, matrix: Matrix) -> bool:
+    """Tell whether a release has machine code for a GPU, or PTX that the driver can compile."""
     found = coverage(release.architectures, sm)
     newest_ptx = matrix.newest_ptx(matrix.cuda_of_driver(target.driver or "") or "")
     if found == "ptx" and newest_ptx:

@@ -2,23 +2,27 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from compat_matrix import Matrix, coverage
-from compat_matrix.rows import CudaUpdate
+from compat_matrix.rows import CudaUpdate, PackageRelease
 from cudafix.frameworks.builds import Build
-from cudafix.frameworks.names import COMPANIONS, FRAMEWORKS
+from cudafix.frameworks.companions import paired_release
+from cudafix.frameworks.names import COMPANIONS, FRAMEWORKS, has_trait
 from cudafix.model.requirements import Bound
 from cudafix.model.versions import major, numbers, series
 from cudafix.solver.bounds import clashing_bounds
 from cudafix.solver.builds import builds_of
 from cudafix.solver.dependents import broken_by, dependents_bounds
 from cudafix.solver.drivers import choose_driver, drives_every_gpu
-from cudafix.solver.libraries import choose_libraries, needs_compiler
+from cudafix.solver.libraries import channel_has_cuda, choose_libraries, needs_compiler
+from cudafix.solver.offers import PYTHONS
+from cudafix.solver.packages import Base, PackageSearch
 from cudafix.solver.request import USUAL_PYTHON, StackRequest
-from cudafix.solver.solution import DriverChoice, Libraries, Solution
+from cudafix.solver.solution import DriverChoice, Libraries, Pick, Solution
 from cudafix.solver.target import Environment, Installed, Target
 
 _ANOTHER_MAJOR = 100  # as a distance in minor releases, further than any within one major
@@ -84,19 +88,24 @@ class Search(Struct, frozen=True, dict=True):
         self, environment: Environment | None, bounds: Sequence[Bound], *, keep_driver: bool
     ) -> Solution | None:
         cudas = [cuda for cuda in self.usable_cudas if self.driver_allows(cuda, keep_driver=keep_driver)]
-        if not cudas:
+        packages = self.package_search(environment, keep_driver=keep_driver)
+        if not cudas or packages.unfit_for_machine:
             return None
-        choices = []
+        choices = {}
         for name in self.request.frameworks:
             candidates = self._candidates(name, environment)
-            choices.append([build for build in candidates if not broken_by(build, bounds, self.request, self.matrix)])
+            choices[name] = [build for build in candidates if not broken_by(build, bounds, self.request, self.matrix)]
         kept = self._bystanders(environment)
-        found = _Backtracker(self, environment, [*choices, *([build] for build in kept)]).first(
-            (), frozenset(cudas), None
+        choices |= {build.framework: [build] for build in kept}
+        runnable = tuple(sorted(cudas, key=numbers))
+        stacks = (
+            _Backtracker(self, packages, lead, list(narrowed.values()), runnable).first((), frozenset(cudas), None)
+            for lead, narrowed in _led_choices(choices, packages)
         )
+        found = next(filter(None, stacks), None)
         if found is None:
             return None
-        builds, libraries, pythons = found
+        builds, libraries, pythons, picks = found
         new_driver = None if keep_driver else self._new_driver(builds, libraries)
         return Solution(
             request=self.request,
@@ -106,8 +115,13 @@ class Search(Struct, frozen=True, dict=True):
             environment=environment,
             driver=str(new_driver.branch.branch) if new_driver else self.target.driver or "",
             new_driver=new_driver,
+            packages=picks,
             kept=tuple(build.framework for build in kept),
         )
+
+    def package_search(self, environment: Environment | None, *, keep_driver: bool) -> PackageSearch:
+        target = self.target if keep_driver else replace(self.target, driver="")
+        return PackageSearch(self.request, target, self.matrix, environment, self.near)
 
     @cached_property
     def requested_cudas(self) -> list[str]:
@@ -143,7 +157,7 @@ class Search(Struct, frozen=True, dict=True):
         if not target.may_change_driver:
             return None
         minimums = [matrix.driver_floor(libraries.cuda, target.driver_os)]
-        if needs_compiler(builds):
+        if needs_compiler(builds) and (builds or libraries.channel != "wheels"):
             minimums.insert(0, matrix.driver_paired(libraries.cuda, target.driver_os))
         from_nvidia = libraries.channel == "repository"
         choices = (choose_driver(minimum, target, matrix, from_nvidia=from_nvidia) for minimum in minimums if minimum)
@@ -190,9 +204,11 @@ class Search(Struct, frozen=True, dict=True):
 
     def _pythons_of_companion(self, torch: Build, name: str) -> set[str]:
         """Return the Pythons for which a companion has a wheel that suits both a torch build and the request."""
-        paired = self.matrix.companion_version(torch.version, name)
+        paired = paired_release(name, torch.version, self.request.bounds(name), self.matrix)
         if paired is None:
             return set()
+        if paired != self.matrix.companion_version(torch.version, name):  # withdrawn, and so not among the wheels
+            return set(torch.pythons)
         is_range = paired.count(".") < 2 or paired.startswith(">")
         pythons: set[str] = set()
         for wheel in self.matrix.wheels(name, self.target.platform):
@@ -228,7 +244,8 @@ class Search(Struct, frozen=True, dict=True):
 
     def _bystanders(self, environment: Environment | None) -> list[Build]:
         """Return the environment's other working frameworks, which share its CUDA and must not be broken."""
-        names = self.working_others(environment) if environment and self.request.frameworks else ()
+        has_packages = bool(self.request.frameworks or self.request.gpu_packages)
+        names = self.working_others(environment) if environment and has_packages else ()
         return list(filter(None, (installed_build(name, self.target, self.matrix) for name in names)))
 
     def working_others(self, environment: Environment) -> list[str]:
@@ -282,29 +299,51 @@ def _can_coexist(builds: Sequence[Build]) -> bool:
     return not clashing_bounds(bound for build in builds for bound in build.bounds)
 
 
+def _led_choices(
+    choices: dict[str, list[Build]], packages: PackageSearch
+) -> Iterator[tuple[PackageRelease | None, dict[str, list[Build]]]]:
+    """Yield each release of the package that chooses PyTorch, with the frameworks' builds that are then left."""
+    if not packages.leaders or "torch" not in choices:
+        yield None, choices
+        return
+    torches = choices["torch"]
+    tries = [torches]
+    installed = packages.environment.frameworks.get("torch") if packages.environment else None
+    if has_trait(packages.leaders[0], "on-index"):  # an addition to PyTorch, for which nobody wants another PyTorch
+        tries.insert(0, [torch for torch in torches if is_installed(torch, installed)])
+    for builds in tries:
+        for release, suitable in packages.torch_choices(builds):
+            suitable.sort(key=lambda torch: not is_installed(torch, installed))
+            yield release, {**choices, "torch": suitable}
+
+
+class _Stack(NamedTuple):
+    builds: tuple[Build, ...]
+    libraries: Libraries
+    pythons: frozenset[str] | None
+    packages: tuple[Pick, ...] = ()
+
+
 class _Backtracker(Struct):
     """A depth-first search, whose first stack is the best. Builds with the same needs are tried only once."""
 
     search: Search
-    environment: Environment | None
+    packages: PackageSearch
+    lead: PackageRelease | None
     choices: list[list[Build]]
+    cudas: tuple[str, ...]  # all that the machine runs, oldest first
     dead_ends: set[object] = set()
 
-    def first(
-        self, builds: tuple[Build, ...], cudas: frozenset[str], pythons: frozenset[str] | None
-    ) -> tuple[tuple[Build, ...], Libraries, frozenset[str] | None] | None:
+    def first(self, builds: tuple[Build, ...], cudas: frozenset[str], pythons: frozenset[str] | None) -> _Stack | None:
         """Complete a partial stack, whose builds share these CUDAs and Pythons. None for `pythons` allows any."""
-        search = self.search
-        needs = tuple(map(_demands, builds))
+        # To the packages, each release of PyTorch is another.
+        torch = [build.version for build in builds if build.framework == "torch" and self.packages.names]
+        needs = (*map(_demands, builds), *torch)
         if (needs, cudas, pythons) in self.dead_ends:
             return None
         self.dead_ends.add((needs, cudas, pythons))
         if len(builds) == len(self.choices):
-            ordered = sorted(cudas, key=numbers)
-            libraries = choose_libraries(
-                builds, ordered, search.request, self.environment, search.target, search.matrix
-            )
-            return (builds, libraries, pythons) if libraries else None
+            return self._with_packages(builds, sorted(cudas, key=numbers), pythons)
         for build in self.choices[len(builds)]:
             shared_cudas = cudas.intersection(build.cudas)
             if not shared_cudas or not _can_coexist((*builds, build)):
@@ -317,10 +356,39 @@ class _Backtracker(Struct):
                 return found
         return None
 
+    def _with_packages(
+        self, builds: tuple[Build, ...], cudas: list[str], pythons: frozenset[str] | None
+    ) -> _Stack | None:
+        if not self.packages.names and (builds or not self.search.request.gpu_packages):
+            libraries = self._libraries(builds, cudas)
+            return _Stack(builds, libraries, pythons) if libraries else None
+        if pythons is None:
+            pythons = self._allowed(PYTHONS)
+        for cuda_major in sorted(set(map(major, cudas)), reverse=True):
+            libraries = self._libraries(builds, [cuda for cuda in cudas if major(cuda) == cuda_major])
+            if libraries is None or not pythons:
+                continue
+            base = Base(builds=builds, libraries=libraries, cudas=self.cudas)
+            found = self.packages.complete(base, pythons, self.lead)
+            if found:
+                return _Stack(builds, libraries, found[1], found[0])
+        return None
+
+    def _libraries(self, builds: tuple[Build, ...], cudas: list[str]) -> Libraries | None:
+        request, target, matrix = self.search.request, self.search.target, self.search.matrix
+        if builds or request.names_toolkit:
+            return choose_libraries(builds, cudas, request, self.packages.environment, target, matrix)
+        in_wheels = [cuda for cuda in cudas if channel_has_cuda("wheels", cuda, target, matrix)]
+        return Libraries(in_wheels[-1], "", "wheels") if in_wheels else None
+
     def _pythons(self, build: Build, so_far: frozenset[str] | None) -> frozenset[str] | None:
         if not build.pythons:
             return so_far
         if so_far is not None:
             return so_far.intersection(build.pythons)
-        allowed = (python for python in build.pythons if not self.environment or python == self.environment.python)
+        return self._allowed(build.pythons)
+
+    def _allowed(self, pythons: Sequence[str]) -> frozenset[str]:
+        environment = self.packages.environment
+        allowed = (python for python in pythons if not environment or python == environment.python)
         return frozenset(filter(self.search.request.admits_python, allowed))

@@ -8,6 +8,8 @@ from cudafix.model.hardware import ASK_A_GPU_NODE
 from cudafix.projects.specs import Spec
 from cudafix.solver.alternatives import alternatives
 from cudafix.solver.clashes import clashes, platform_obstacle
+from cudafix.solver.offers import with_toolkit
+from cudafix.solver.package_reasons import package_clashes
 from cudafix.solver.request import request_for
 from cudafix.solver.search import Search
 from cudafix.solver.solution import Conflict, Solution
@@ -22,8 +24,8 @@ class NoGpuPackage(UsageError):
 
 def solve(specs: Iterable[Spec], target: Target, matrix: Matrix) -> Solution | Conflict:
     """Choose the best stack for a request, or say why there is none."""
-    request = request_for(specs, target)
-    if not request.frameworks and not request.names("cuda") and not request.names("cudnn"):
+    request = with_toolkit(request_for(specs, target), target.platform, matrix)
+    if not request.needs_gpu:
         hint = "Name a framework, such as torch, or cuda."
         raise NoGpuPackage("Nothing in the request needs a GPU on this system.", hint)
     _require_known_gpus(target)
@@ -31,7 +33,7 @@ def solve(specs: Iterable[Spec], target: Target, matrix: Matrix) -> Solution | C
     if obstacle:
         return Conflict((obstacle,))
     search = Search(request, target, matrix)
-    return search.best() or Conflict(clashes(search), alternatives(search))
+    return search.best() or Conflict(package_clashes(search) or clashes(search), alternatives(search))
 
 
 def _require_known_gpus(target: Target) -> None:

@@ -29,11 +29,11 @@ def test_refit_labels_pypis_own_build_and_first_clears_shared_folders(described,
     ]
 
 
-def test_refit_removes_a_companion_that_its_range_would_leave_in_place(described, matrix, commands):
+def test_refit_labels_a_companion_that_its_range_would_leave_in_place(described, matrix, commands):
     target = described("V100", "580.65.06", has="torch==2.14.1 torchvision==0.29.1", cuda={"torch": "13.0"})
-    assert (
-        commands(replace_build("torch", "2.14.1", target, matrix, fixes=()))[0] == f"{PIP} uninstall --yes torchvision"
-    )
+    assert commands(replace_build("torch", "2.14.1", target, matrix, fixes=())) == [
+        f"{PIP} install {INDEX}/cu126 torch==2.14.1+cu126 torchvision==0.29.1+cu126"
+    ]
 
 
 def test_refit_says_when_it_changes_the_version(described, matrix):

@@ -52,7 +52,7 @@ def test_the_stack_fits_the_whole_machine(plan, described, specs, where, stack):
         ("cuda==13.1", ("GTX 1060", "580.65.06"), ["8.0 to 12.9", "cuda==12.9"]),
         ("tensorflow==2.3", ("T4", "535.183.01", "debian12", "3.11"), ["3.5 to 3.8", "tensorflow==2.12.1"]),
         ("tensorflow==2.10", ("H100", "535.183.01"), ["PTX", "tensorflow==2.16.2"]),
-        ("tensorflow", ("RTX 5080", "580.65.06"), ["PTX", "What does run here is torch"]),
+        ("tensorflow", ("RTX 5080", "580.65.06"), ["PTX", "NGC container"]),
         ("tensorflow==2.15", ("T4", "551.61", "windows"), ["tensorflow==2.10.1", "WSL 2"]),
         ("jax", ("T4", "551.61", "windows"), ["no GPU build for windows", "WSL 2"]),
         ("torch==2.9 tensorflow==2.10", ("T4", "570.133.07"), ["environment of its own"]),
