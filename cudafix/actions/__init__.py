@@ -6,6 +6,7 @@ from cudafix.actions.environments import CreateVenv, ExtendActivation, RemoveEnv
 from cudafix.actions.files import RemoveFile, SetLink, WriteText
 from cudafix.actions.nvidia import NvidiaAction
 from cudafix.actions.packages import CondaPackages, PythonPackages, RestorePackages, SystemPackages
+from cudafix.actions.projects import SyncProject
 from cudafix.actions.system import RefreshCache, SelectAlternative
 from cudafix.actions.variables import ChangeVariables
 from cudafix.actions.windows import WindowsAction
@@ -21,6 +22,7 @@ AnyAction = (
     | PythonPackages
     | CondaPackages
     | SystemPackages
+    | SyncProject
     | RestorePackages
     | CreateVenv
     | ExtendActivation

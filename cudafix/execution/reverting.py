@@ -64,17 +64,18 @@ def obstacles(run: Run, records: Sequence[Undoable]) -> list[str]:
             try:
                 harmless_rollback(run, runner, changes, own_paths)
                 if not changes[0].creates:
-                    _require_scripts_unedited(run, records, changes[0].place)
+                    _require_companions_unedited(run, records, changes)
             except (StepFailed, OSError) as error:
                 problems.append(_could_not(_title_of(changes[0]), error))
     return problems
 
 
-def _require_scripts_unedited(run: Run, records: Sequence[Undoable], place: str) -> None:
-    """The activation scripts go back with the packages that they point at, or neither does."""
+def _require_companions_unedited(run: Run, records: Sequence[Undoable], changes: Sequence[EnvironmentChange]) -> None:
+    """Activation scripts and a project's manifests go back with the environment's packages, or neither does."""
     newest = {record.path: record for record in reversed(records) if isinstance(record, Change)}
     for path, change in newest.items():
-        if not is_under(path, place):
+        is_in_transaction = changes[0].number < change.number < changes[-1].number
+        if not is_under(path, changes[0].place) and not is_in_transaction:
             continue
         parent, name = posixpath.split(path)
         with suppress(FileNotFoundError), closing(open_folder(run.store.root, parent)) as folder:

@@ -12,6 +12,7 @@ from cudafix.execution.journal import Compensation, Reverted
 from cudafix.execution.managers import manager_for
 from cudafix.execution.managers.base import PackageManager
 from cudafix.execution.managers.environment import EnvironmentManager
+from cudafix.execution.managers.project import Locking, Syncing
 from cudafix.execution.preflight import vetted
 from cudafix.execution.restoring import restore
 from cudafix.execution.runner import CommandRunner
@@ -41,6 +42,9 @@ class Transactions:
         if not manager:
             return
         self._managers.remove(manager)
+        if isinstance(manager, Locking):
+            self._change_project(manager, executor)
+            return
         preview = self._fetched.pop(manager, None)
         if not preview or isinstance(action, CondaPackages):  # conda's answer may differ after a removal
             preview = self._prepare(manager)
@@ -50,6 +54,15 @@ class Transactions:
             self._change_system_to_the_end(manager, preview, executor)
         else:
             manager.execute(executor)
+
+    def _change_project(self, locking: Locking, executor: Executor) -> None:
+        """Edit and lock, then sync. The environment's change is open throughout, so a failure takes back all three."""
+        formerly_locked = locking.driver.locked()
+        change_environment(self._run, locking, locking.preview(), executor)
+        locking.raise_failure()
+        syncing = Syncing(locking.action, self._runner, formerly_locked)
+        change_environment(self._run, syncing, syncing.prepare(), executor)
+        syncing.raise_failure()
 
     def _prepare(self, manager: PackageManager[Any]) -> TransactionPreview:
         """Simulate a step exactly, download what it needs, and return its checked preview."""

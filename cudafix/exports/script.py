@@ -13,6 +13,7 @@ from cudafix.actions.files import RemoveFile, SetLink, WriteText
 from cudafix.actions.nvidia import AddRepository, UnpackArchives
 from cudafix.actions.packages import CondaPackages, SystemPackages
 from cudafix.actions.plan import Step
+from cudafix.actions.projects import SyncProject
 from cudafix.actions.system import RefreshCache
 from cudafix.exports.script_helpers import helpers_for
 from cudafix.model.files import Entry
@@ -93,6 +94,11 @@ def _guarded(step: Step, number: int, root: str) -> list[str]:
     commands = _run_by(runner, action.commands(root))
     if isinstance(action, RefreshCache):
         return [f"refresh_cache {runner} {number} {quoted_root} {joined(command)}" for command in action.commands(root)]
+    if isinstance(action, SyncProject):
+        lines = []
+        for edit in action.edits:
+            lines += _guarded_file_change(edit, _run_by(runner, edit.commands(root)), runner, number, root)
+        return [*lines, *_run_by(runner, action.tool_commands(root))]
     if isinstance(action, CreateVenv):  # the activation script is written last
         return _when(f"[ ! -f {quoted(outside(root, action.prefix))}/bin/activate ]", commands)
     if isinstance(action, UnpackArchives):

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from cudafix.execution.environments.manifest import Incoming
-from cudafix.execution.environments.records import read_json, read_record
+from cudafix.execution.environments.manifest import Incoming, InstalledPackage
+from cudafix.execution.environments.records import read_json, read_record, recorded_files
 from cudafix.execution.environments.tree import Tree
 from cudafix.model.errors import StepFailed
 
@@ -39,6 +39,11 @@ class Footprint:
     edited: list[str] = field(default_factory=list)  # shared files that the installer rewrites in place
     scripts: str = ""  # the folder of commands
     needs_empty_folder: bool = False  # conda makes no environment in a folder that holds something
+    keeps_everything: bool = False  # a project's tool decides for itself, and may change any package, pip's or conda's
+
+    def covers(self, package: InstalledPackage) -> bool:
+        """Whether the step may change a package."""
+        return self.keeps_everything or (package.manager == self.manager and package.name in self.names)
 
 
 def files_of_wheel(tree: Tree, wheel: str, scheme: Scheme) -> dict[str, Incoming]:
@@ -93,6 +98,26 @@ def files_of_trial(tree: Tree, trial: str, prefix: str, scheme: Scheme | None = 
         if parts[-1].endswith(".dist-info"):
             for name in _GENERATED_METADATA:
                 files[_destination([*parts, name], prefix, scheme)] = GENERATED
+    return files
+
+
+def files_of_packages(tree: Tree, packages: Iterable[InstalledPackage], trial: str, prefix: str) -> dict[str, Incoming]:
+    """Return what `files_of_trial` does, but only for some of the packages in `trial`."""
+    every, trial = files_of_trial(tree, trial, prefix), tree.resolve(trial)
+
+    def destination(path: str) -> str:
+        return os.path.join(prefix, os.path.relpath(path, trial))
+
+    files: dict[str, Incoming] = {}
+    for package in packages:
+        paths = [*recorded_files(tree, package), *tree.descendants(package.metadata)]
+        files |= {path: every[path] for path in map(destination, paths) if path in every}
+        if package.manager == "pip":
+            files |= {destination(os.path.join(package.metadata, name)): GENERATED for name in _GENERATED_METADATA}
+            continue
+        files[destination(package.metadata)] = GENERATED
+        rows = (read_json(tree, package.metadata).get("paths_data") or {}).get("paths") or ()
+        files |= {os.path.join(prefix, row["_path"]): GENERATED for row in rows if row.get("prefix_placeholder")}
     return files
 
 

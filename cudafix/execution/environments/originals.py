@@ -43,6 +43,8 @@ def keep_originals(tree: Tree, prefix: str, footprint: Footprint, folder: str) -
         if package.manager == "pip" and not package.metadata.endswith(".dist-info") and footprint.scripts:
             # pip removes the commands of an egg or a `setup.py develop` too, though no record lists them.
             at_risk.update(tree.children(footprint.scripts))
+    for package in packages if footprint.keeps_everything else ():
+        at_risk.update(recorded_files(tree, package), unrecorded_files(tree, package))
     at_risk.update(_neighbours(tree, removed, footprint))
     incoming = {tree.resolve(path): each for path, each in footprint.incoming.items()}
     # A hard link is the file itself, so it would not survive being written in place.
@@ -90,7 +92,7 @@ def note_outcome(tree: Tree, prefix: str, footprint: Footprint, manifest: Manife
             written[path] = ""
     for package in installed_packages(tree, prefix, manifest.site_folders):
         # The records also cover a source package, whose files could not be known ahead.
-        if package.manager == footprint.manager and (creates or package.name in footprint.names):
+        if footprint.covers(package) or (creates and package.manager == footprint.manager):
             written.update(dict.fromkeys([package.metadata, *tree.descendants(package.metadata)], ""))
             written.update(recorded_files(tree, package))
     for path in written.keys() - manifest.paths.keys():

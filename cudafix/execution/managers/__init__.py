@@ -5,12 +5,14 @@ from typing import Any
 from cudafix.actions.base import Action
 from cudafix.actions.environments import CreateVenv
 from cudafix.actions.packages import CondaPackages, PythonPackages, SystemPackages
+from cudafix.actions.projects import SyncProject
 from cudafix.execution.managers import nvidia
 from cudafix.execution.managers.apt import Apt
 from cudafix.execution.managers.base import PackageManager
 from cudafix.execution.managers.conda import Conda
 from cudafix.execution.managers.dnf import Dnf
 from cudafix.execution.managers.pip import Pip
+from cudafix.execution.managers.project import Locking
 from cudafix.execution.managers.uv import Uv
 from cudafix.execution.managers.venv import Venv
 from cudafix.execution.runner import CommandRunner
@@ -24,5 +26,5 @@ def manager_for(action: Action, runner: CommandRunner) -> PackageManager[Any] | 
         return Uv(action, runner) if action.installer == "uv" else Pip(action, runner)
     if isinstance(action, SystemPackages):
         return SYSTEM_ADAPTERS[action.manager](action, runner)
-    adapter = {CondaPackages: Conda, CreateVenv: Venv, **nvidia.MANAGERS}.get(type(action))
+    adapter = {CondaPackages: Conda, CreateVenv: Venv, SyncProject: Locking, **nvidia.MANAGERS}.get(type(action))
     return adapter(action, runner) if adapter else None
