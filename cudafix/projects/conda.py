@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 
 from cudafix.frameworks.names import COMPANIONS, FRAMEWORKS, extensions_with, part_of
@@ -11,7 +12,7 @@ from cudafix.model.secrets import redact, without_credentials
 from cudafix.model.versions import cuda_of_conda_build
 from cudafix.projects import limits
 from cudafix.projects.contents import CondaEnvironment
-from cudafix.projects.reading import Reading, parse_requirement, place
+from cudafix.projects.reading import Reading, parse_marker, parse_requirement, place
 from cudafix.projects.requirements_txt import RequirementLines, logical_lines
 from cudafix.projects.specs import BUILT_ON, PARTS, Spec, spec_of
 
@@ -79,6 +80,7 @@ class CondaPackages:
         self._reading = reading
         self._specs: list[str] = []
         self._channels: list[str] = []
+        self._markers: dict[str, str] = {}
         self._from_pip: list[str] = []
 
     def add_channel(self, channel: str, where: str) -> None:
@@ -90,7 +92,7 @@ class CondaPackages:
         if channel != "nodefaults":
             self._channels.append(str(shown))
 
-    def add(self, entry: str, path: str, where: str) -> None:
+    def add(self, entry: str, path: str, where: str, marker: str = "") -> None:
         self._reading.count_entry(where)
         entry = " ".join(entry.split())
         if len(entry) > limits.LONGEST_CONDA_SPEC:
@@ -104,12 +106,16 @@ class CondaPackages:
             requirement = parse_requirement(f"{name}=={version.lstrip('=')}", where)
             self._reading.add_requirement(requirement, path, where)
         elif name in _on_a_framework():
-            self._reading.add_requirement(_requirement(name, version, entry, where), path, where)
+            requirement = _requirement(name, version, entry, where)
+            requirement.marker = parse_marker(marker, where)
+            self._reading.add_requirement(requirement, path, where)
             self._from_pip.append(name)
-        elif self._add_part(name, version, build, entry, where):
+        elif self._add_part(name, version, build, entry, where, marker):
             self._specs.append(without_credentials(entry))
+            if marker:
+                self._markers[self._specs[-1]] = marker
 
-    def _add_part(self, name: str, version: str, build: str, entry: str, where: str) -> bool:
+    def _add_part(self, name: str, version: str, build: str, entry: str, where: str, marker: str) -> bool:
         """Add what counts in the solver's choice. Return whether conda has to install the package."""
         is_valid_for_pip = re.fullmatch(r"[^\W_]([\w.-]*[^\W_])?", name, re.A)  # conda also allows _libgcc_mutex
         part = spec_of(Requirement(name), series_means_newest=True).name if is_valid_for_pip else name
@@ -122,7 +128,7 @@ class CondaPackages:
                 spec = Spec("python", re.sub(r"(\d+\.\d+)\.\d+(?=\.\*)", r"\1", spec.versions))
             elif part == "torch":
                 spec = Spec("torch", spec.versions, cuda_of_conda_build(build) or spec.cuda)
-            self._reading.add_spec(spec, where)
+            self._reading.add_spec(replace(spec, marker=marker), where)
         is_of_a_framework = part in (*FRAMEWORKS, *COMPANIONS) or bool(part_of(name, "conda"))
         return not is_of_a_framework and name not in (*_OF_CONDAS_TORCH, "python") and entry != "pip"
 
@@ -130,7 +136,9 @@ class CondaPackages:
         """Add these packages to those of the files read before."""
         contents = self._reading.contents
         before = contents.conda or CondaEnvironment()
-        contents.conda = CondaEnvironment(_joined(before.specs, self._specs), _joined(before.channels, self._channels))
+        contents.conda = CondaEnvironment(
+            _joined(before.specs, self._specs), _joined(before.channels, self._channels), before.markers | self._markers
+        )
         if self._from_pip:
             names = ", ".join(dict.fromkeys(self._from_pip))
             self._reading.note(f"From pip, since conda's would bring a second build of the framework: {names}.")

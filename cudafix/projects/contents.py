@@ -7,6 +7,7 @@ from msgspec import Struct
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from cudafix.model.errors import UsageError
 from cudafix.projects.options import InstallerOptions
 from cudafix.projects.specs import Spec
 
@@ -21,6 +22,7 @@ class Line(NamedTuple):
     hashes: tuple[str, ...]
     where: str  # "Line 3 of requirements.txt"
     index_url: str = ""  # the index that the file ties this one package to
+    is_locked: bool = False  # it is from a lock file, so it may be there only as another's dependency
 
     @property
     def name(self) -> str:
@@ -81,6 +83,7 @@ class CondaEnvironment(Struct, frozen=True):
 
     specs: tuple[str, ...] = ()  # conda's match specs
     channels: tuple[str, ...] = ()
+    markers: dict[str, str] = {}  # of the specs that are only for some platforms
 
 
 class BaseImage(Struct, frozen=True):
@@ -90,6 +93,7 @@ class BaseImage(Struct, frozen=True):
     cuda: str
     where: str
     has_nvcc: bool = False
+    has_libraries: bool = True
 
 
 @dataclass
@@ -104,3 +108,5 @@ class Contents:
     conda: CondaEnvironment | None = None
     images: list[BaseImage] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unjudged: list[str] = field(default_factory=list)  # sentences on what a Dockerfile installs unseen
+    obstacle: UsageError | None = None  # why no GPU package was found, in case none is

@@ -7,6 +7,10 @@ from cudafix.model.errors import UsageError
 LARGEST_FILE = 4 << 20
 LARGEST_TOTAL = 8 << 20  # of all files, with those that they include
 LARGEST_YAML = 1 << 20
+LARGEST_SETUP_PY = 256 << 10
+MOST_STAGES = 100
+MOST_INSTALLS = 200  # commands, in a Dockerfile
+LONGEST_PATH = 4096
 MOST_FILES = 200
 MOST_ENTRIES = 10_000  # requirements, options and conda packages
 MOST_YAML_VALUES = 30_000
@@ -14,7 +18,7 @@ MOST_CLAUSES = 100  # version comparisons on one package
 LONGEST_LINE = 1 << 16  # with its continuation lines
 LONGEST_REQUIREMENT = 1 << 14
 LONGEST_CONDA_SPEC = 1_000
-DEEPEST = 20  # includes, YAML, and a marker's brackets
+DEEPEST = 20  # includes, YAML, TOML, and a marker's brackets
 
 
 def too_much(problem: str) -> UsageError:

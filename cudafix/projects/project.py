@@ -7,10 +7,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
+from compat_matrix import load
+from compat_matrix.rows import Extension
 from cudafix.frameworks.names import COMPANIONS, FRAMEWORKS, PACKAGED
 from cudafix.model.errors import UsageError
 from cudafix.model.requirements import PipOptions
-from cudafix.model.versions import cuda_of_label
+from cudafix.model.versions import cuda_of_label, major, release
 from cudafix.projects.contents import BaseImage, CondaEnvironment, Contents, Kind, Line, Origin, Source
 from cudafix.projects.specs import BUILT_ON, PARTS, Spec, spec_of
 from cudafix.projects.torch_index import WITHOUT_CUDA, torch_folder, variant_of_index
@@ -24,6 +26,7 @@ _BROUGHT_BY = {
     "jax": rf"nvidia-({_LIBRARIES}|{_COMPILER})(-cu\d+)?|jax-cuda\d+-.*",
     "tensorflow": rf"nvidia-({_LIBRARIES}|{_COMPILER})(-cu\d+)?",
 }
+_GPU_PACKAGES = {*PARTS, *(row.name for row in load().rows(Extension) if "passed-on" not in row.traits)} - {"python"}
 
 
 class Project(Struct, frozen=True, kw_only=True):
@@ -39,6 +42,7 @@ class Project(Struct, frozen=True, kw_only=True):
     without_cuda: tuple[Line, ...] = ()  # builds for the CPU or another maker's GPU, which a marker may rule out
     conda: CondaEnvironment | None = None  # None unless a file asks for a conda environment
     images: tuple[BaseImage, ...] = ()
+    is_whole: bool = True  # False if a Dockerfile also installs what cannot be read
 
     @property
     def is_locked(self) -> bool:
@@ -52,25 +56,25 @@ def project_of(contents: Contents, paths: Sequence[str], asked: Sequence[Spec] =
     `paths` are the files' absolute paths.
     """
     options = contents.options.result()
-    notes = [*contents.notes, *contents.options.notes]
+    notes = [*contents.notes, *contents.options.notes, *(f"Not judged: {text}" for text in contents.unjudged)]
+    notes += [f"{source.where} names {source.written}, which the plan leaves to you." for source in contents.sources]
     if options.require_hashes:
         _require_complete_lock(contents)
     from_sources = {source.name for source in contents.sources if not source.marker}
     lines = [line for line in contents.requirements if line.name not in from_sources]
-    with_cuda = [line for line in lines if not _is_without_cuda(line)]
-    names = _names_with_implied([*asked, *(origin.spec for origin in contents.specs), *map(_bare_spec, with_cuda)])
-    brought = _brought_by_the_builds(with_cuda, names)
-    if brought and contents.kind != "lock" and not options.require_hashes:
-        notes.append(f"The chosen build picks its own {', '.join(sorted(brought))}.")
-    origins = [*contents.specs, *(_origin(line, names) for line in with_cuda if line.name not in brought)]
-    origins += _bounds(contents, names)
+    if options.require_hashes:
+        lines = [line._replace(is_locked=True) for line in lines]
+    origins = _origins(contents, lines, asked, notes)
+    names = _names_with_implied([*asked, *(origin.spec for origin in origins)])
+    origins += _bounds(contents, names) + _of_images(contents, names)
     if "torch" in names:
         options, build = _for_torch(options, contents, notes)
         specs = (*asked, *(origin.spec for origin in origins))
         if build and not any(spec.cuda[-1:].isdigit() for spec in specs if spec.name == "torch"):
             origins.append(build)
-    if paths and not names_a_gpu_part(names):
-        notes.append(f"No file names a GPU framework. Name one beside them: {', '.join(FRAMEWORKS)} or cuda.")
+    without_cuda = tuple(filter(_is_without_cuda, lines))
+    if paths and not without_cuda and not names_a_gpu_part([*names, *(origin.spec.name for origin in origins)]):
+        _explain_no_gpu_part(contents, notes)
     return Project(
         specs=tuple(dict.fromkeys([*asked, *(origin.spec for origin in origins)])),
         kind=contents.kind,
@@ -81,14 +85,73 @@ def project_of(contents: Contents, paths: Sequence[str], asked: Sequence[Spec] =
         requirements=tuple(lines),
         constraints=tuple(contents.constraints),
         sources=tuple({(source.address, source.marker): source for source in contents.sources}.values()),
-        without_cuda=tuple(filter(_is_without_cuda, lines)),
+        without_cuda=without_cuda,
         conda=contents.conda,
         images=tuple(contents.images),
+        is_whole=not contents.unjudged,
     )
 
 
 def names_a_gpu_part(names: Iterable[str]) -> bool:
-    return any(name in (*PARTS, *BUILT_ON) and name != "python" for name in names)
+    return not _GPU_PACKAGES.isdisjoint(names)
+
+
+def _explain_no_gpu_part(contents: Contents, notes: list[str]) -> None:
+    if contents.obstacle:
+        raise contents.obstacle
+    if contents.unjudged:
+        raise UsageError(contents.unjudged[0], "No other line names a GPU package. Give -r the file that does.")
+    notes.append(f"No file names a GPU framework. Name one beside them: {', '.join(FRAMEWORKS)} or cuda.")
+
+
+def _origins(contents: Contents, lines: Sequence[Line], asked: Sequence[Spec], notes: list[str]) -> list[Origin]:
+    """Return the specs that the solver gets for the lines, and for what is not pip's."""
+    locked = {line.name for line in lines if line.is_locked}
+    lines = [line for line in lines if not _is_without_cuda(line) and not _is_locked_for_cpu(line, locked)]
+    names = _names_with_implied([*asked, *(origin.spec for origin in contents.specs), *map(_bare_spec, lines)])
+    brought = _brought_by_the_builds(lines, names)
+    if brought and contents.kind != "lock" and "--require-hashes" not in contents.options.places:
+        notes.append(f"The chosen build picks its own {', '.join(sorted(brought))}.")
+    origins = [*contents.specs, *(_origin(line, names) for line in lines if line.name not in brought)]
+    for line in lines:
+        if line.is_locked and line.name in brought:
+            origins += [Origin(spec, line.where) for spec in _shown_by_locked_library(line, names)]
+    return origins
+
+
+def _is_locked_for_cpu(line: Line, locked: set[str]) -> bool:
+    """Whether a lock holds a framework without what it needs for a GPU, as another package's dependency may be."""
+    if not line.is_locked or "+cu" in line.pinned_version:
+        return False
+    if line.name in ("jax", "jaxlib"):
+        has_plugin = any(name.startswith("jax-cuda") for name in locked)
+        return line.name == "jaxlib" if has_plugin else not any(name.startswith("nvidia-") for name in locked)
+    return line.name in ("onnxruntime", "tensorflow-cpu")
+
+
+def _shown_by_locked_library(line: Line, names: set[str]) -> list[Spec]:
+    """Return the CUDA or the cuDNN that a lock has chosen for a framework that takes several."""
+    plugin = re.fullmatch(r"jax-cuda(\d+)-plugin", line.name)
+    if plugin:
+        return [Spec("jax", cuda=f"{plugin[1]}.x", marker=line.marker)]
+    if line.name.startswith("nvidia-cudnn-cu") and "torch" not in names:
+        return [Spec("cudnn", f"=={release(line.pinned_version)}.*", marker=line.marker)]
+    return []
+
+
+def _of_images(contents: Contents, names: set[str]) -> list[Origin]:
+    """Return a base image's CUDA where that is the one which runs, and not one from wheels."""
+    brings_its_own = any(
+        line.name.startswith(("nvidia-", "jax-cuda")) or any("cu" in extra for extra in line.requirement.extras)
+        for line in contents.requirements
+    )
+    origins = []
+    for image in contents.images:
+        if not names_a_gpu_part(names):
+            origins.append(Origin(Spec("cuda", f"=={image.cuda}.*"), image.where))
+        elif image.has_libraries and not brings_its_own and "torch" not in names and names & set(PACKAGED):
+            origins.append(Origin(Spec("cuda", f"=={major(image.cuda)}.*"), image.where))
+    return origins
 
 
 def _bare_spec(line: Line) -> Spec:

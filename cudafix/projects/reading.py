@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from urllib.parse import unquote, urlsplit
 
 from packaging.markers import InvalidMarker, Marker
@@ -17,6 +17,7 @@ from cudafix.projects import limits
 from cudafix.projects.contents import Contents, Line, Origin, Source
 from cudafix.projects.disk import Disk, LimitedFiles
 from cudafix.projects.options import InstallerOptions
+from cudafix.projects.platforms import EVERYWHERE, marker_of, platforms_of, without_extras
 from cudafix.projects.specs import PARTS, Spec, spec_of
 from cudafix.projects.torch_index import torch_folder
 from cudafix.projects.wheel_names import specs_of_wheel
@@ -43,6 +44,30 @@ def all_of(*markers: str) -> str:
     if len(given) == 1:
         return given[0]
     return " and ".join(f"({marker})" for marker in given)
+
+
+def git_address(repository: str, revision: str, subdirectory: str, system: str = "git") -> str:
+    """Return pip's address for a package in a repository."""
+    repository = re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", repository.removeprefix(f"{system}+"))
+    address = f"{system}+{repository}@{revision}" if revision else f"{system}+{repository}"
+    return f"{address}#subdirectory={subdirectory}" if subdirectory else address
+
+
+def for_extras(marker: str, chosen: Collection[str], where: str) -> str | None:
+    """Return a marker with its comparisons on extras settled. None if it then holds nowhere."""
+    settled = without_extras(marker, chosen)
+    if settled == marker:
+        return marker
+    platforms = platforms_of(parse_marker(settled, where), where)
+    return marker_of(platforms) if platforms else None
+
+
+def none_of(markers: Iterable[str], chosen: Collection[str], where: str) -> str | None:
+    """Return the marker that holds where none of these does. None if there is no such platform with CUDA."""
+    platforms = EVERYWHERE
+    for marker in markers:
+        platforms -= platforms_of(parse_marker(without_extras(marker, chosen), where), where)
+    return marker_of(platforms) if platforms else None
 
 
 def parse_requirement(text: str, where: str) -> Requirement:
@@ -79,8 +104,17 @@ class Reading:
         self.contents = Contents(InstallerOptions(variables, disk.locate))
         self.included: set[tuple[str, bool]] = set()  # each requirements file, and whether it held constraints
         self.local_paths: dict[str, str] = {}  # where to read each local folder among the sources, by its address
+        self.read_packages: set[tuple[str, tuple[str, ...]]] = set()  # those folders' addresses, with extras
+        self.chooses_extras = True  # False where a file has said which extras of another it wants
+        self.is_in_dockerfile = False
         self._entries = 0
         self._clauses: Counter[str] = Counter()
+
+    def apart(self) -> "Reading":
+        """Return an empty reading, to try a file in."""
+        trial = Reading(self.disk, self.variables)
+        trial.files = self.files
+        return trial
 
     def count_entry(self, where: str) -> None:
         self._entries += 1
@@ -107,7 +141,14 @@ class Reading:
             self.add_spec(spec_of(Requirement(f"python{minors}"), series_means_newest=False), where)
 
     def add_requirement(
-        self, requirement: Requirement, path: str, where: str, *, hashes: Sequence[str] = (), index: str = ""
+        self,
+        requirement: Requirement,
+        path: str,
+        where: str,
+        *,
+        hashes: Sequence[str] = (),
+        index: str = "",
+        is_locked: bool = False,
     ) -> None:
         """Add a requirement of the file `path`. `index` is one that the file ties it to."""
         if requirement.url:
@@ -115,10 +156,16 @@ class Reading:
             self.add_source(requirement.url, path, where, requirement.name, extras=requirement.extras, marker=marker)
             return
         self._count_clauses(canonicalize_name(requirement.name), len(requirement.specifier), where)
-        is_chosen_by_the_plan = torch_folder(index) is not None and requirement.name.lower().startswith("torch")
-        if index and not is_chosen_by_the_plan:
+        if index and torch_folder(index) is None:  # the plan adds the index of the build of torch that it chooses
             self.add_index(index, path, where)
-        self.contents.requirements.append(Line(requirement, tuple(hashes), where, without_credentials(index)))
+        self.contents.requirements.append(
+            Line(requirement, tuple(hashes), where, without_credentials(index), is_locked)
+        )
+
+    def restrict_since(self, first: int, marker: str) -> None:
+        """Add a marker to the requirements from position `first` on."""
+        for line in self.contents.requirements[first:] if marker else ():
+            line.requirement.marker = parse_marker(all_of(line.marker, marker), line.where)
 
     def add_constraint(self, requirement: Requirement, where: str, hashes: Sequence[str] = ()) -> None:
         if requirement.url or requirement.extras:
@@ -141,12 +188,18 @@ class Reading:
         extras: Iterable[str] = (),
         marker: str = "",
         editable: bool = False,
+        is_read: bool = False,
     ) -> None:
-        """Add a package that the file `path` takes from `target`, which is a path or a URL."""
+        """Add a package that the file `path` takes from `target`, which is a path or a URL.
+
+        With `is_read`, its dependencies have been added already.
+        """
         if target.startswith("-") or "\n" in target:
             raise UsageError(f"{where} has {redact(target)[:60]!r} where a path or an address belongs.", "Correct it.")
         marker = str(parse_marker(marker, where) or "")
         address, written, folder = self._located(target, path, where)
+        if is_read:
+            self.read_packages.add((address, tuple(sorted(extras))))
         version = ""
         file_name = unquote(address.partition("#")[0].partition("?")[0].rpartition("/")[2])
         if file_name.endswith(".whl"):
@@ -155,7 +208,7 @@ class Reading:
                 self.add_spec(spec, where)
         name = canonicalize_name(name)
         if name and spec_of(parse_requirement(name, where), series_means_newest=False).name in PARTS:
-            self._add_part(name, version, marker, path, where)
+            self._add_part(name, version, marker, path, where, is_locked=is_read)
             return
         source = Source(
             address=address,
@@ -170,11 +223,11 @@ class Reading:
         )
         self.contents.sources.append(source)
 
-    def _add_part(self, name: str, version: str, marker: str, path: str, where: str) -> None:
+    def _add_part(self, name: str, version: str, marker: str, path: str, where: str, *, is_locked: bool) -> None:
         """Add a framework that a file takes from an address. The plan can only judge a build that it knows."""
         requirement = parse_requirement(f"{name}=={version}" if version else name, where)
         requirement.marker = parse_marker(marker, where)
-        self.add_requirement(requirement, path, where)
+        self.add_requirement(requirement, path, where, is_locked=is_locked and bool(version))
         taken = f"takes {version} from the index that has it" if version else "chooses a build in its place"
         self.note(f"{where} takes {name} from an address; the plan {taken}.")
 
