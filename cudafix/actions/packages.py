@@ -150,13 +150,26 @@ class CondaPackages(PackageAction, frozen=True):
     specs: tuple[str, ...]
     prefix: str
     tool: str = "conda"
+    channels: tuple[str, ...] = ()  # those that a project's file names
+
+    @property
+    def channels_in_order(self) -> list[str]:
+        """conda-forge is always among them, since the plan's own packages are from there."""
+        return list(dict.fromkeys((*self.channels, "conda-forge")))
+
+    @property
+    def channel_options(self) -> Command:
+        options = ["--override-channels"]
+        for channel in self.channels_in_order:
+            options += ["--channel", channel]
+        return options
 
     def command(self, *options: str) -> Command:
         if self.verb == "remove":  # --force: these and no others
             return [self.tool, "remove", "--force", "--yes", "--prefix", self.prefix, *options, *self.specs]
         verb = ["install", "--force-reinstall"] if self.verb == "reinstall" else [self.verb]
         command = [self.tool, *verb, "--yes", "--prefix", self.prefix]
-        command += ["--override-channels", "--channel", "conda-forge"]
+        command += self.channel_options
         if self.offline:
             command = ["env", f"CONDA_PKGS_DIRS={self.offline}", *command, "--offline"]
         return [*command, *options, *self.specs]
@@ -167,7 +180,7 @@ class CondaPackages(PackageAction, frozen=True):
     def download_commands(self, folder: str) -> list[Command]:
         if self.verb == "remove":
             return []
-        download = CondaPackages("create", self.specs, f"{folder}/unused", self.tool).command("--download-only")
+        download = replace(self, verb="create", prefix=f"{folder}/unused", offline="").command("--download-only")
         return [["env", f"CONDA_PKGS_DIRS={folder}", *download]]
 
 

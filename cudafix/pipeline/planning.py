@@ -95,6 +95,8 @@ def _plan_stack(request: Request, context: CheckContext | None) -> Plan:
     from cudafix.execution.requirement_files import read_project
     from cudafix.planning.described import described_target
     from cudafix.planning.pip_options import require_supported
+    from cudafix.planning.project_clashes import judged
+    from cudafix.planning.project_environments import target_for_project, with_conda_packages
     from cudafix.planning.targets import target_for
     from cudafix.projects import parse_specs
     from cudafix.resolving.plans import plan_project
@@ -106,7 +108,9 @@ def _plan_stack(request: Request, context: CheckContext | None) -> Plan:
     else:
         matrix = inspection.matrix_for(request)
         target = described_target(matrix, request.gpus, request.driver, request.os, request.python_version)
-    plan = plan_project(request, project, target, matrix)
+    target = target_for_project(project, target)
+    plan = judged(plan_project(request, project, target, matrix), project, target, matrix)
+    plan = with_conda_packages(plan, project, target)
     if context:
         plan = replace(plan, notes=(*_dead_gpu_notes(context), *plan.notes))
     plan = ready_to_execute(plan, context, allow_disruption=request.allow_disruption)

@@ -22,7 +22,9 @@ from cudafix.solver.target import Environment, Target
 def new_environment(name: str, python: str, target: Target, matrix: Matrix, *, needs_conda: bool) -> Environment:
     """Describe the environment to create, in the folder `name`."""
     condas = [tool for tool in target.tools if tool != "uv"]
-    kind: EnvironmentKind = "conda" if needs_conda else _kind_for(python, target, matrix, has_conda=bool(condas))
+    kind: EnvironmentKind = "conda"
+    if not needs_conda and not target.wants_conda:
+        kind = _kind_for(python, target, matrix, has_conda=bool(condas))
     if target.os == "windows":
         prefix = ntpath.join(target.folder, name)
         interpreter = prefix + ("\\python.exe" if kind == "conda" else "\\Scripts\\python.exe")

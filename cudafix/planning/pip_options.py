@@ -4,25 +4,26 @@ import re
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
+from packaging.requirements import Requirement
 
 from compat_matrix import Matrix
 from cudafix.actions.environments import ExtendActivation
 from cudafix.actions.packages import PythonPackages, index_of
 from cudafix.actions.plan import Plan, Step
-from cudafix.frameworks.names import COMPANIONS, extensions_with
+from cudafix.frameworks.names import COMPANIONS
 from cudafix.model.errors import UsageError
 from cudafix.model.notes import Note
 from cudafix.model.requirements import PipOptions, name_of
 from cudafix.planning.environments import is_satisfied, pip_step
+from cudafix.planning.project_clashes import chosen_builds, on_target
 from cudafix.planning.stacks import new_environment_of
 from cudafix.projects.contents import Line
 from cudafix.projects.installed import admits
 from cudafix.projects.project import Project
-from cudafix.projects.specs import Spec
+from cudafix.projects.specs import Spec, spec_of
 from cudafix.projects.torch_index import torch_index_cuda
-from cudafix.solver.builds import builds_of
 from cudafix.solver.dependents import installed_set
-from cudafix.solver.request import USUAL_PYTHON, applies
+from cudafix.solver.request import applies
 from cudafix.solver.target import Environment, Target
 
 # The solver bounds these for some frameworks. A lock file that does without them needs none.
@@ -31,36 +32,26 @@ _NVIDIA = ("nvidia-", "cuda-")
 
 
 def specs_to_solve(project: Project, target: Target, matrix: Matrix) -> list[Spec]:
-    """Return a project's specs for the solver.
-
-    A hash stands for one build, so a locked torch with no label and no index of its own is PyPI's.
-    """
-    for line in _applicable(project.without_cuda, target, target.default_python or USUAL_PYTHON):
-        raise UsageError(f"{line.where} asks for a build of {line.name} without CUDA.", "Ask for it without that.")
-    specs = list(project.specs)
-    if not project.options.require_hashes:
-        return specs
-    source_only = extensions_with("source-only")  # the plan would report these as left out
-    specs = [spec for spec in specs if spec.name not in source_only]
-    if any(spec.cuda for spec in specs if spec.name == "torch"):
-        return specs
-    for line in (*project.requirements, *project.constraints):
-        if line.name != "torch":
-            continue
-        for build in builds_of("torch", target, matrix):
-            if build.on_pypi and build.version == line.pinned_version:
-                specs.append(Spec("torch", cuda=build.cudas[0], marker=str(line.requirement.marker or "")))
+    """Return a project's specs for the solver, with the builds that its files have chosen."""
+    specs = [*project.specs, *(origin.spec for origin in chosen_builds(project, target, matrix))]
+    for line in on_target(project.without_cuda, project, target):
+        if project.kind == "requirements":
+            hint = "Leave out its label or its index, and the plan takes a build for CUDA."
+            raise UsageError(f"{line.where} asks for a build of {line.name} without CUDA.", hint)
+        specs.append(spec_of(Requirement(line.name), series_means_newest=False))  # `judged` reports it
     return specs
 
 
 def with_options(plan: Plan, project: Project, target: Target) -> Plan:
     """Return the plan with the project's options on its package steps."""
-    if plan.conflicts or project.options == PipOptions() or not plan.stack.get("python"):
+    has_options = project.is_locked or project.options != PipOptions()
+    if plan.conflicts or not has_options or not plan.stack.get("python"):
         return plan
     environment = None if new_environment_of(plan) else target.environment
     options = project.options
-    if options.require_hashes:
+    if project.is_locked:
         options = replace(options, constraints=_constraints_on_lock(project, target, plan.stack["python"]))
+        options = _with_torch_indexes(options, _applicable(project.requirements, target, plan.stack["python"]))
         plan = _as_locked(plan, project, environment, target)
     elif environment and not any(map(_is_install, plan.steps)):
         plan = replace(plan, steps=(*plan.steps, *_constraint_steps(project, environment, target, plan.stack)))
@@ -130,15 +121,16 @@ def _as_locked(plan: Plan, project: Project, environment: Environment | None, ta
     planned = [requirement for action in actions for requirement in action.requirements]
     notes = (*plan.notes, *_notes_on_unlocked(planned, project))
     title, reason = "Install the locked packages", "Each file must have one of the hashes that are listed for it."
-    index = _torch_index(lines, project)
+    if not project.options.require_hashes:
+        reason = "These are the versions that the file has locked."
 
     if environment:
         steps = _relabelling_steps(planned, pins, environment, target)
         if _is_lock_installed(pins, [*others, *steps], environment, target):
             return replace(plan, steps=_left_to_do(others, had_installs=bool(installs)), notes=notes)
-        steps.append(pip_step(title, reason, "install", list(pins.values()), environment, index))
+        steps.append(pip_step(title, reason, "install", list(pins.values()), environment))
     elif installs:
-        action = replace(actions[0], requirements=tuple(pins.values()), index_url=index)
+        action = replace(actions[0], requirements=tuple(pins.values()), index_url="")
         steps = [replace(installs[0], title=title, reason=reason, action=action)]
     else:
         return plan
@@ -195,13 +187,15 @@ def _constraints_on_lock(project: Project, target: Target, python: str) -> tuple
     return tuple(line.text for line in constraints if line.pinned_version)
 
 
-def _torch_index(lines: Sequence[Line], project: Project) -> str:
-    """Return PyTorch's index if the lock needs it and does not name it, as uv's output by default does not."""
-    options = project.options
-    if any(map(torch_index_cuda, (options.index_url, *options.extra_index_urls, *options.find_links))):
-        return ""
-    indexes = (index_of(line.name, line.pinned_version) for line in lines if line.name in ("torch", *COMPANIONS))
-    return next(filter(None, indexes), "")
+def _with_torch_indexes(options: PipOptions, lines: Sequence[Line]) -> PipOptions:
+    """Add PyTorch's index if the lock needs it and names it in no option, as uv's output by default does not."""
+    if options.no_index or any(
+        map(torch_index_cuda, (options.index_url, *options.extra_index_urls, *options.find_links))
+    ):
+        return options
+    indexes = [line.index_url for line in lines if torch_index_cuda(line.index_url)]
+    indexes += [index_of(line.name, line.pinned_version) for line in lines if line.name in ("torch", *COMPANIONS)]
+    return replace(options, extra_index_urls=(*options.extra_index_urls, *dict.fromkeys(filter(None, indexes))))
 
 
 def _notes_on_unlocked(planned: Sequence[str], project: Project) -> list[Note]:
@@ -215,10 +209,12 @@ def _notes_on_unlocked(planned: Sequence[str], project: Project) -> list[Note]:
     for requirement in lacking:
         name = name_of(requirement)
         if not name.startswith(_NVIDIA) and (name in asked or not _ONLY_BOUNDED.fullmatch(name)):
-            where = project.places["--require-hashes"]
             hint = f"Add {requirement} to what the file is compiled from, and compile it again."
+            if project.kind == "lock":
+                raise UsageError(f"A lock file is installed as it is, and this one lacks {name}.", hint)
+            where = project.places["--require-hashes"]
             raise UsageError(f"{where} makes hashes required, and no line has one for {name}.", hint)
     wheels = [requirement for requirement in lacking if requirement.startswith(_NVIDIA)]
     if not wheels:
         return []
-    return [Note(f"Left out, since the file has no hash for them: {', '.join(wheels)}. The GPU may need them.")]
+    return [Note(f"Left out, since the lock lacks them: {', '.join(wheels)}. The GPU may need them.")]

@@ -56,6 +56,7 @@ class Target(Struct, frozen=True, kw_only=True):
     system_packages: tuple[str, ...] | None = None  # None: not known
     has_runfile: bool = False  # NVIDIA's .run installer put a driver here
     tools: tuple[str, ...] = ()  # those on PATH that can make an environment, the likeliest choice first
+    wants_conda: bool = False  # a new environment has to be conda's
     root: str = "/"
     folder: str = "."  # where a new environment or a source tree goes
     rootless_home: str = ""  # the home folder of a user who cannot become root

@@ -1,4 +1,4 @@
-"""The adapter for conda, mamba and micromamba, which installs from conda-forge."""
+"""The adapter for conda, mamba and micromamba, which installs from conda-forge and a project's own channels."""
 
 import json
 import os
@@ -219,10 +219,11 @@ class Conda(EnvironmentManager[CondaPackages]):
             name, version = re.split("=+", spec)[:2]
             available = self._available_versions(name)
             if available and not any(f"{other}.".startswith(f"{version}.") for other in available):
-                raise StepFailed(f"conda-forge has no {name} {version}. {nearest(version, available)}")
+                channels = " or ".join(self.action.channels_in_order)
+                raise StepFailed(f"{channels} has no {name} {version}. {nearest(version, available)}")
 
     def _available_versions(self, name: str) -> set[str]:
-        command = [self.action.tool, "search", "--json", "--override-channels", "--channel", "conda-forge", name]
+        command = [self.action.tool, "search", "--json", *self.action.channel_options, name]
         if self.action.offline:
             command.append("--offline")
         report = _parse_json(self.runner.capture(command, owner_of=self.place).output)

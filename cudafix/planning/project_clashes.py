@@ -1,0 +1,169 @@
+"""Name the lines of a project's files that clash with the machine, and judge the builds that a file has chosen."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from compat_matrix import Matrix
+from cudafix.actions.plan import Plan
+from cudafix.frameworks.names import COMPANIONS, FRAMEWORKS, extensions_with
+from cudafix.model.errors import UsageError
+from cudafix.model.notes import Note
+from cudafix.model.versions import major, numbers
+from cudafix.projects.contents import BaseImage, Line, Origin
+from cudafix.projects.project import Project
+from cudafix.projects.specs import Spec
+from cudafix.solver.builds import builds_of
+from cudafix.solver.drivers import forward_compatibility_package
+from cudafix.solver.request import StackRequest, request_for
+from cudafix.solver.search import Search
+from cudafix.solver.target import Target, gpu_title
+
+_MOST_CLASHES = 5
+
+
+def chosen_builds(project: Project, target: Target, matrix: Matrix) -> list[Origin]:
+    """Return the build of torch that a lock file or a Dockerfile gets without naming it: PyPI's."""
+    line = _torch_from_pypi(project, target)
+    if line is None:
+        return []
+    request = request_for(project.specs, target)
+    for build in sorted(builds_of("torch", target, matrix), key=lambda build: numbers(build.version), reverse=True):
+        has_wheel = line.pinned_version or any(map(request.admits_python, build.pythons))
+        if build.on_pypi and has_wheel and request.admits("torch", build.version):
+            return [Origin(Spec("torch", f"=={build.version}", build.cudas[0], line.marker), line.where)]
+    return []
+
+
+def _torch_from_pypi(project: Project, target: Target) -> Line | None:
+    """Return the line by which PyPI's torch is installed, if the file leaves no doubt of that and of its version."""
+    if project.kind == "requirements" and not project.is_locked:
+        return None
+    request = request_for(project.specs, target)
+    if any(spec.cuda[-1:].isdigit() for spec in request.specs if spec.name in ("torch", *COMPANIONS)):
+        return None
+    lines = [line for line in on_target(project.requirements, project, target) if line not in project.without_cuda]
+    torch = [line for line in (*lines, *project.constraints) if line.name == "torch"]
+    pinned = [line for line in torch if line.pinned_version]
+    if pinned:
+        return pinned[0]
+    may_choose_torch = any(request.pins(name) for name in COMPANIONS) or any(
+        map(request.names, extensions_with("compiled"))
+    )
+    return torch[0] if torch and project.is_whole and not may_choose_torch else None
+
+
+def on_target(lines: Sequence[Line], project: Project, target: Target) -> list[Line]:
+    """Return the lines whose markers hold, for the Python that the solver judges the project's markers by."""
+    pythons = [spec for spec in project.specs if spec.name == "python"]
+    marked = [Spec(f"line-{position}", marker=line.marker) for position, line in enumerate(lines)]
+    holding = {spec.name for spec in request_for([*pythons, *marked], target).specs}
+    return [line for line, spec in zip(lines, marked, strict=True) if spec.name in holding]
+
+
+def judged(plan: Plan, project: Project, target: Target, matrix: Matrix) -> Plan:
+    """Return the plan with the lines behind its conflicts, or with the clashes that the solver does not see."""
+    clashes = list(_builds_without_cuda(project, target, matrix))
+    notes = list(plan.notes)
+    for image in project.images:
+        for sentence, is_clash in _image_troubles(image, project, target, matrix):
+            if is_clash:
+                clashes.append(sentence)
+            else:
+                notes.append(Note(sentence))
+    if plan.conflicts and not plan.breaks_packages:
+        clashes += _clashing_lines(project, target, matrix)
+    if not clashes:
+        return replace(plan, notes=tuple(notes))
+    if not plan.conflicts:  # its notes are on a stack that the file does not get
+        return Plan(root=plan.root, conflicts=tuple(clashes), notes=tuple(map(Note, project.notes)))
+    return replace(plan, conflicts=(*clashes, *plan.conflicts), notes=tuple(notes))
+
+
+def _builds_without_cuda(project: Project, target: Target, matrix: Matrix) -> Iterator[str]:
+    for line in on_target(project.without_cuda, project, target):
+        yield f"{line.where} takes a build of {line.name} that has no CUDA."
+    torch = _torch_from_pypi(project, target)
+    if torch is None or chosen_builds(project, target, matrix):
+        return
+    request = request_for(project.specs, target)
+    is_known = any(request.admits("torch", build.version) for build in builds_of("torch", target, matrix))
+    if is_known and (torch.pinned_version or target.os == "windows"):
+        yield f"{torch.where} takes torch from PyPI, whose build for {target.platform} has no CUDA."
+
+
+def _image_troubles(image: BaseImage, project: Project, target: Target, matrix: Matrix) -> Iterator[tuple[str, bool]]:
+    """Yield a sentence for each way in which a base image's CUDA does not suit, and whether that is fatal."""
+    start = f"{image.where} starts from CUDA {image.cuda}"
+    branch = matrix.driver_branch(target.driver) if target.driver else None
+    floor = matrix.driver_floor(image.cuda, target.driver_os)
+    if branch and floor and major(floor) > branch.branch:
+        sentence = f"{start}, which needs driver {floor}; the driver is {target.driver}."
+        is_liftable = bool(forward_compatibility_package(image.cuda, target, matrix))
+        yield sentence + (" The image's own cuda-compat may serve." if is_liftable else ""), not is_liftable
+    elif branch and numbers(branch.cuda) < numbers(image.cuda):
+        yield f"{start}, and driver {target.driver} is of CUDA {branch.cuda}: the container may refuse to start.", False
+    request = request_for(project.specs, target)
+    compiles = image.has_nvcc and any(map(request.names, extensions_with("source-only")))
+    for gpu in target.gpus:
+        if gpu.sm and request.frameworks and matrix.cuda_runs_on(image.cuda, gpu.sm) is False:
+            unharmed = "" if compiles else " Wheels that bring their own CUDA are not affected."
+            yield f"{start}, which cannot target the {gpu_title(gpu)}.{unharmed}", compiles
+
+
+def _clashing_lines(project: Project, target: Target, matrix: Matrix) -> Iterator[str]:
+    """Yield a sentence for each smallest set of lines that no stack meets."""
+    from_pypi = chosen_builds(project, target, matrix)
+    origins = list(dict.fromkeys([*project.origins, *from_pypi]))
+    from_files = {origin.spec for origin in origins}
+    fixed = [spec for spec in project.specs if spec not in from_files]
+    request = request_for(project.specs, target)
+    fixed += [Spec(name) for name in request.frameworks]
+
+    def fails(some: Sequence[Origin]) -> bool:
+        with suppress(UsageError):
+            return not _is_solvable(request_for([*fixed, *(origin.spec for origin in some)], target), target, matrix)
+        return False
+
+    if fails([]):  # whatever their versions, the frameworks do not suit
+        named = [origin for origin in origins if origin.spec.name in FRAMEWORKS and origin.spec in request.specs]
+        if named and not any(map(request_for(fixed, target).pins, FRAMEWORKS)):
+            yield _sentence(named, from_pypi)
+        return
+    for _ in range(_MOST_CLASHES):
+        if not fails(origins):
+            return
+        clash = _smallest_failing([], origins, fails)
+        yield _sentence(clash, from_pypi)
+        lines = {origin.where for origin in clash}
+        names = {origin.spec.name for origin in clash}
+        origins = [origin for origin in origins if origin.where not in lines or origin.spec.name not in names]
+
+
+def _is_solvable(request: StackRequest, target: Target, matrix: Matrix) -> bool:
+    return Search(request, target, matrix).best() is not None
+
+
+def _smallest_failing(
+    kept: list[Origin], candidates: list[Origin], fails: Callable[[Sequence[Origin]], bool]
+) -> list[Origin]:
+    """Return a smallest part of `candidates` that fails beside `kept`, by halving. All of them together do."""
+    if len(candidates) == 1:
+        return candidates
+    first, second = candidates[: len(candidates) // 2], candidates[len(candidates) // 2 :]
+    for half in (first, second):
+        if fails([*kept, *half]):
+            return _smallest_failing(kept, half, fails)
+    of_first = _smallest_failing([*kept, *second], first, fails)
+    return [*of_first, *_smallest_failing([*kept, *of_first], second, fails)]
+
+
+def _sentence(origins: Sequence[Origin], from_pypi: Sequence[Origin]) -> str:
+    parts: list[str] = []
+    for origin in origins:
+        wording = StackRequest((origin.spec,)).wording(origin.spec.name)
+        verb = "gets PyPI's" if origin in from_pypi else "asks for"
+        where = origin.where[0].lower() + origin.where[1:] if parts else origin.where
+        parts.append(f"{where} {verb} {wording}")
+    return f"{', and '.join(parts)}."
