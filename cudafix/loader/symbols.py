@@ -39,7 +39,8 @@ def gnu_hash(name: bytes) -> int:
     for start in range(0, len(name), _DIGITS_AT_ONCE):
         halves = name[start : start + _DIGITS_AT_ONCE].hex()
         value = value * 33 ** (len(halves) // 2) + 16 * int(halves[::2], 33) + int(halves[1::2], 33)
-    return value & 0xFFFFFFFF
+        value &= 0xFFFFFFFF
+    return value
 
 
 def sysv_hash(name: bytes) -> int:
@@ -98,6 +99,7 @@ class SymbolTable:
         unwanted = {number for number, (library, version) in needed.items() if not is_wanted(library, version)}
         data, strings = self._data, self._strings
         found = {}
+        room = len(data) + _LONGEST_NAME  # damaged rows can all point into one long string
         rows = self._rows(self._symbol, self._symbols, count)
         for index, number, (name_at, info, _, section) in zip(range(count), versions, rows, strict=True):
             if section or number in unwanted or info >> 4 != _STB_GLOBAL:
@@ -108,6 +110,11 @@ class SymbolTable:
                 found[index] = Symbol(self._string(start), version, library)
             elif not data[start : start + 4].startswith(trusted):
                 found[index] = Symbol(self._string(start))
+            else:
+                continue
+            room -= len(found[index].name)
+            if room < 0:
+                raise self._damaged()
         return found
 
     def relocated(self) -> tuple[set[int], set[int]]:

@@ -133,6 +133,14 @@ def test_a_file_reads_the_same_mapped_or_in_blocks(flags, monkeypatch):
     assert answers(disk.symbols(str(path))) == answers(in_blocks) == (["called@B", "read"], [True, False], [1, 1])
 
 
+def test_names_that_run_into_each_other_are_not_read_without_end():
+    names = [f"function_{number:03}_{'x' * 80}" for number in range(200)]
+    data = library("libown.so", uses=names).read_bytes()
+    assert len(SymbolTable("sound", data).undefined(lambda *_: True)) == 200
+    with pytest.raises(Unknown):
+        SymbolTable("damaged", data.replace(b"x\0f", b"xxf")).undefined(lambda *_: True)
+
+
 @pytest.mark.parametrize("style", ["gnu", "sysv"])
 def test_a_damaged_table_is_unknown_and_no_crash(style):
     sound, dice = sample(f"-Wl,--hash-style={style}").read_bytes(), random.Random(0)
