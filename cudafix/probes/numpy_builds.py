@@ -52,13 +52,16 @@ def _numpy_1_build(context: ProbeContext, package: Package, workload: Workload) 
 
 
 def _of_extension(context: ProbeContext, package: Package, workload: Workload) -> NumpyBuild | None:
-    """Judge a package by its modules. Its import is sure to fail only if none of them would load."""
+    """Judge a package by its modules. Its import is sure to fail if an essential one would not load, or none would."""
     modules = [path for path in package.files if _PYTHON_MODULE.search(path)]
     if len(modules) > _MOST_MODULES or "numpy" not in map(name_of, package.requires):
         return None
     # What links to PyTorch exchanges tensors, and is too large to search for nothing.
     apis = {path: _api_of(context, path) for path in modules if "libc10.so" not in context.needed(path)}
     refused = [path for path, api in apis.items() if api == "numpy 1"]
+    fatal = [binary.path for binary in workload.binaries if binary.essential and binary.path in refused]
+    if fatal:
+        return NumpyBuild(workload.name, "fails", fatal[0])
     if refused:
         return NumpyBuild(workload.name, "fails" if refused == modules else "warns", refused[0])
     misreading = [path for path, api in apis.items() if api == "old pybind11"]

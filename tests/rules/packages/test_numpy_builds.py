@@ -75,6 +75,12 @@ def test_an_extension_is_judged_by_its_modules(numpy_2, modules, expected):
     assert conflicts(numpy_2) == expected
 
 
+def test_a_module_that_the_import_needs_makes_it_an_error(numpy_2):
+    extension(numpy_2, NUMPY_1, "none")
+    numpy_2.write(f"{numpy_2.site}/search/__init__.py", "from . import _0\n")
+    assert conflicts(numpy_2) == ["error"]
+
+
 def test_torch_is_raised_where_another_package_needs_numpy_2(numpy_2):
     torch(numpy_2, "2.2.2", NUMPY_1)
     numpy_2.wheel("opencv-python", "4.12.0.88", requires=['numpy<2.3.0,>=2; python_version >= "3.9"'])
