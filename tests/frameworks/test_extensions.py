@@ -251,6 +251,34 @@ def test_a_recent_bitsandbytes_takes_the_nearest_library(torch_machine):
     assert torch_machine.faults() == []
 
 
+def test_bnb_cuda_version_chooses_the_library(torch_machine):
+    bitsandbytes(torch_machine, [121, 124])
+    torch_machine.variables["BNB_CUDA_VERSION"] = "121"
+    assert in_use(torch_machine, "bitsandbytes") == {"bitsandbytes/libbitsandbytes_cuda121.so": True}
+    assert torch_machine.faults() == []
+
+
+@pytest.mark.parametrize("value", ["122", "12.6", "cu126", "126.1", "../126", "118"])
+def test_a_bnb_cuda_version_that_leads_nowhere_is_to_be_unset(torch_machine, value):
+    files = {
+        "bitsandbytes/libbitsandbytes_cuda118.so": shared_object("libbnb.so", ["libcudart.so.11.0", "libcublas.so.11"]),
+        "bitsandbytes/libbitsandbytes_cuda126.so": shared_object("libbnb.so", ["libcudart.so.12"]),
+    }
+    torch_machine.wheel("bitsandbytes", "0.45.0", files, ["torch"])
+    assert torch_machine.faults() == []
+    torch_machine.variables["BNB_CUDA_VERSION"] = value
+    [finding] = torch_machine.findings()
+    assert (finding["subject"], finding["severity"]) == ("BNB_CUDA_VERSION", "error")
+    assert torch_machine.commands() == []
+
+
+@pytest.mark.parametrize("name", ["tensorrt-llm", "nvidia-dali-cuda120", "onnxruntime-genai-cuda", "tensorflow-addons"])
+def test_a_package_that_only_shares_a_frameworks_name_is_listed_as_skipped(torch_machine, name):
+    torch_machine.wheel(name, "1.0", {"addon/_C.so": ops("libabsent.so.1")})
+    assert torch_machine.faults() == []
+    assert name in skips(torch_machine)
+
+
 def ctranslate2(machine, cudnn):
     front = f"libcudnn-0123abcd.so.{cudnn}"
     link = ("-Wl,--no-as-needed", str(shared_object("libct2.so")))

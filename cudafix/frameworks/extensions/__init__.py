@@ -21,6 +21,8 @@ from cudafix.model.snapshot import Package, Skip
 _JUDGED_ELSEWHERE = re.compile(
     r"(nvidia|cuda|cupy|jax|tensorflow|tf-nightly|onnxruntime|tensorrt)(-.*)?|pytorch-triton"
 )
+# These only share such a name. Their Python code loads libraries in ways that are not modelled.
+_NOT_MODELLED = re.compile(r"tensorrt-llm|nvidia-dali-.*|onnxruntime-genai-cuda|tensorflow-addons")
 
 
 def find_extensions(context: ProbeContext, setting: Setting) -> Iterator[Extension | Skip]:
@@ -30,8 +32,6 @@ def find_extensions(context: ProbeContext, setting: Setting) -> Iterator[Extensi
         if package.manager != "pip" or package.name in seen:
             continue
         seen.add(package.name)  # Python imports the first on sys.path
-        if _JUDGED_ELSEWHERE.fullmatch(package.name) or part_of(package.name, "build"):
-            continue
         try:
             extension = _read(context, setting, package)
         except Undecidable as reason:
@@ -42,6 +42,10 @@ def find_extensions(context: ProbeContext, setting: Setting) -> Iterator[Extensi
 
 
 def _read(context: ProbeContext, setting: Setting, package: Package) -> Extension | None:
+    if package.files and _NOT_MODELLED.fullmatch(package.name):
+        raise Undecidable("cudafix does not know how it finds its libraries")
+    if _JUDGED_ELSEWHERE.fullmatch(package.name) or part_of(package.name, "build"):
+        return None
     if not package.files:
         if is_known_gpu_package(context, package) and _is_editable(context, package):
             raise Undecidable("it is an editable install, which does not list its binaries")

@@ -9,6 +9,7 @@ from cudafix.frameworks.reading import ProbeContext
 from cudafix.model.versions import numbers
 
 OVERRIDE = "BNB_CUDA_VERSION"
+_LONGEST_LABEL = 20
 _LIBRARY = re.compile(r"libbitsandbytes_cuda(\d{3})\.(?:so|dll)")
 
 
@@ -32,8 +33,9 @@ def library_in_use(context: ProbeContext, setting: Setting, binaries: Binaries) 
             shipped[found[1]] = path
 
     folder = f"{binaries.package.location}/bitsandbytes"
-    label = context.reader.variables.get(OVERRIDE, "")
-    if not re.fullmatch(r"\d{2,4}", label):
+    # It takes the value as it is, so a slip such as 12.8 names a library that does not exist.
+    label = re.sub(r"[^\w.]", "_", context.reader.variables.get(OVERRIDE, "")[:_LONGEST_LABEL])
+    if not label:
         label = label_of(setting.cuda)
         if "_find_cuda_libs" in context.reader.text(f"{folder}/cextension.py"):
             label = _nearest(label, sorted(shipped))

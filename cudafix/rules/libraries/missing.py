@@ -20,8 +20,10 @@ from cudafix.rules.libraries.failures import effect_of, failures, names_of, work
 from cudafix.rules.libraries.library_dirs import copies, library_paths, near_misses, toolkit_of, version_of
 from cudafix.rules.libraries.links import LinkFault, link_findings
 from cudafix.rules.libraries.own_binaries import (
+    is_misled_by_override,
     is_unshipped_variant,
     older_cudnn_finding,
+    override_finding,
     unshipped_variant_finding,
     wants_older_cudnn,
 )
@@ -54,12 +56,14 @@ def missing_findings(context: CheckContext) -> Iterator[Finding]:
         if unreadable:
             yield _unreadable(dependency, unreadable)
             continue
-        if is_unshipped_variant(context, dependency):
-            yield unshipped_variant_finding(context, dependency)
-            continue
-        copy = _best_copy(context, dependency)
+        is_unshipped = is_unshipped_variant(context, dependency)
+        copy = "" if is_unshipped else _best_copy(context, dependency)
         if copy:
             elsewhere.setdefault(dependency.workload.name, []).append((dependency, copy))
+        elif is_misled_by_override(context, dependency):
+            yield override_finding(context, dependency)
+        elif is_unshipped:
+            yield unshipped_variant_finding(context, dependency)
         elif wants_older_cudnn(context, dependency):
             yield older_cudnn_finding(context, dependency)
         else:

@@ -4,15 +4,17 @@ import posixpath
 from collections.abc import Iterator
 
 from cudafix.faults import new_finding
+from cudafix.frameworks.extensions.bitsandbytes import OVERRIDE, label_of
 from cudafix.model.findings import Finding
-from cudafix.model.libraries import is_driver_library, opened_later, suffix
+from cudafix.model.libraries import is_core_library, is_driver_library, opened_later, suffix
 from cudafix.model.snapshot import Skip
-from cudafix.model.versions import major, numbers
+from cudafix.model.versions import major
 from cudafix.model.wording import listing
 from cudafix.rules.context import CheckContext, ElfDependency
 from cudafix.rules.libraries.glibc_loader import tidy
 from cudafix.rules.libraries.library_dirs import library_paths
 from cudafix.rules.packages.misfits import Misfit, its_broken_pin
+from cudafix.rules.packages.subjects import framework
 
 
 def is_unshipped_variant(context: CheckContext, dependency: ElfDependency) -> bool:
@@ -22,35 +24,55 @@ def is_unshipped_variant(context: CheckContext, dependency: ElfDependency) -> bo
     return is_own and package is not None and path not in package.files
 
 
-def unshipped_variant_finding(context: CheckContext, dependency: ElfDependency) -> Finding:
-    """Report that bitsandbytes has no library for PyTorch's CUDA, or for the one that BNB_CUDA_VERSION names."""
-    workload, package = dependency.workload, context.snapshot.wheel(dependency.workload.package)
-    torch = next(each for each in context.snapshot.workloads if each.name == workload.on_top_of)
-    cuda = torch.cuda.value or ""
-    label = "".join(map(str, numbers(cuda)[:2]))
-    evidence = f"It opens {dependency.name}, which its wheel does not have, so none of its GPU functions work."
-    if not package or f"cuda{label}." not in dependency.name:
-        return new_finding(
-            "library.missing",
-            severity="error",
-            subject=dependency.name,
-            summary=f"BNB_CUDA_VERSION names a library that {workload.title} does not have",
-            evidence=(evidence,),
-            advice=f"Unset BNB_CUDA_VERSION, so that it takes the library for PyTorch's CUDA {cuda}.",
-            workloads=(workload.name,),
-        )
+def is_misled_by_override(context: CheckContext, dependency: ElfDependency) -> bool:
+    """Tell whether BNB_CUDA_VERSION sends bitsandbytes to a library for another CUDA than PyTorch's."""
+    override = context.snapshot.variables.get(OVERRIDE, "")
+    if dependency.workload.package != "bitsandbytes" or override in ("", label_of(_torch_cuda(context))):
+        return False
+    if is_unshipped_variant(context, dependency):
+        return True
+    return is_core_library(dependency.name) and f"_cuda{override}." in dependency.lookup.requester.path
+
+
+def override_finding(context: CheckContext, dependency: ElfDependency) -> Finding:
+    workload = dependency.workload
+    if is_unshipped_variant(context, dependency):
+        summary = f"{OVERRIDE} names a library that {workload.title} does not have"
+        cause = f"It opens {dependency.name}, which its wheel does not have"
+    else:
+        summary = f"{OVERRIDE} names a CUDA release that {workload.title} does not find"
+        cause = f"It opens {dependency.lookup.requester.path}, which finds no {dependency.name}"
     return new_finding(
         "library.missing",
         severity="error",
-        subject=package.name,
-        summary=f"{package.name} {package.version} has no library for PyTorch's CUDA {cuda}",
-        evidence=(evidence,),
-        advice=f"Install a release of {package.name} that has one.",
+        subject=OVERRIDE,
+        summary=summary,
+        evidence=(f"{cause}, so none of its GPU functions work.",),
+        advice=f"Unset {OVERRIDE}, so that it takes the library for PyTorch's CUDA {_torch_cuda(context)}.",
+        workloads=(workload.name,),
+    )
+
+
+def unshipped_variant_finding(context: CheckContext, dependency: ElfDependency) -> Finding:
+    """Report that bitsandbytes has no library for PyTorch's CUDA."""
+    workload, package = dependency.workload, context.snapshot.wheel(dependency.workload.package)
+    return new_finding(
+        "library.missing",
+        severity="error",
+        subject=workload.package,
+        summary=f"{workload.title} {workload.version} has no library for PyTorch's CUDA {_torch_cuda(context)}",
+        evidence=(f"It opens {dependency.name}, which its wheel does not have, so none of its GPU functions work.",),
+        advice=f"Install a release of {workload.package} that has one.",
         workloads=(workload.name,),
         libraries=(dependency.name,),
-        explains=its_broken_pin(package),
-        detail=Misfit(package, "cuda"),
+        explains=its_broken_pin(package) if package else (),
+        detail=Misfit(package, "cuda") if package else None,
     )
+
+
+def _torch_cuda(context: CheckContext) -> str:
+    torch = framework(context, "torch")
+    return (torch.cuda.value or "") if torch else ""
 
 
 def wants_older_cudnn(context: CheckContext, dependency: ElfDependency) -> bool:
