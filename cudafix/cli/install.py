@@ -1,5 +1,7 @@
 """`cudafix install`: install a stack that works."""
 
+from msgspec.structs import replace
+
 from cudafix.cli.options import (
     AsOf,
     DryRun,
@@ -7,6 +9,7 @@ from cudafix.cli.options import (
     NoSudo,
     Offline,
     PythonVersion,
+    Relax,
     RequirementFiles,
     Resolve,
     Specs,
@@ -27,6 +30,7 @@ def install(
     python_version: PythonVersion = "",
     offline: Offline = "",
     as_of: AsOf = "",
+    relax: Relax = False,
     dry_run: DryRun = False,
     resolve: Resolve = False,
     yes: Yes = False,
@@ -46,5 +50,5 @@ def install(
         raise UsageError(
             "Name what to install.", "For example: cudafix install torch, or cudafix install -r requirements.txt"
         )
-    request = with_resolving(request, as_of, resolve=resolve or not dry_run)
+    request = with_resolving(replace(request, relax=relax), as_of, resolve=resolve or not dry_run)
     plan_and_execute("install", request, Consent(dry_run, yes, not no_sudo, json))

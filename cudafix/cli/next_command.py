@@ -24,6 +24,7 @@ def next_command(command: str, request: Request) -> str:
         words += _option("-r", *request.requirement_files)
         words += _option("--python-version", request.python_version)
         words += _option("--as-of", request.as_of)
+        words += ["--relax"] if request.relax else []
     if name != "check":
         words += _option("--offline", request.offline)
     return _quoted(words + _machine_options(request))

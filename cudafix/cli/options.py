@@ -74,6 +74,7 @@ Resolve = Annotated[bool, typer.Option("--resolve", help="Ask the package index 
 AsOf = Annotated[
     str, typer.Option("--as-of", metavar="DATE", help="Resolve what is not pinned as of this day, or of `today`.")
 ]
+Relax = Annotated[bool, typer.Option("--relax", help="Where pins cannot run here, take the nearest versions that can.")]
 _FromFile = Annotated[str | None, _machine_option("--from", "FILE", "A saved snapshot.")]
 _RefusedFromFile = Annotated[str | None, _machine_option("--from", "FILE", "", hidden=True)]
 

@@ -14,6 +14,7 @@ from cudafix.cli.options import (
     Json,
     Offline,
     PythonVersion,
+    Relax,
     RequirementFiles,
     Resolve,
     Specs,
@@ -59,6 +60,7 @@ def plan(
     offline: Offline = "",
     resolve: Resolve = False,
     as_of: AsOf = "",
+    relax: Relax = False,
     system: Annotated[
         str,
         typer.Option(
@@ -79,7 +81,7 @@ def plan(
     from cudafix.pipeline.planning import inspect_and_plan, plan_from_nothing
     from cudafix.ui.plans import plan_data
 
-    request = replace(for_stack(request, specs, requirement, python_version, offline), os=system)
+    request = replace(for_stack(request, specs, requirement, python_version, offline), os=system, relax=relax)
     request = with_resolving(request, as_of, resolve=resolve)
     if json:
         form = Format.json
@@ -106,7 +108,8 @@ def plan(
 
 
 def _check_options(request: Request, form: Format, out: str) -> None:
-    needs_a_stack = request.os or request.python_version or request.resolve or form in (Format.dockerfile, Format.conda)
+    stack_options = (request.os, request.python_version, request.resolve, request.relax)
+    needs_a_stack = any(stack_options) or form in (Format.dockerfile, Format.conda)
     if needs_a_stack and not request.is_for_stack:
         raise UsageError(
             "Those options are for a stack, and none was named.",

@@ -29,6 +29,7 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     offline: str = ""  # a folder of downloads
     resolve: bool = False  # ask the package index while planning
     as_of: str = ""  # a day, or "today"; if empty, a file's old pins decide
+    relax: bool = False  # move pins that cannot run here to the nearest that can
 
     @property
     def is_for_stack(self) -> bool:

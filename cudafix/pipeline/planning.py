@@ -97,6 +97,7 @@ def _plan_stack(request: Request, context: CheckContext | None) -> Plan:
     from cudafix.planning.pip_options import require_supported
     from cudafix.planning.project_clashes import judged
     from cudafix.planning.project_environments import target_for_project, with_conda_packages
+    from cudafix.planning.relaxing import relax, with_offer
     from cudafix.planning.targets import target_for
     from cudafix.projects import parse_specs
     from cudafix.resolving.plans import plan_project
@@ -109,7 +110,10 @@ def _plan_stack(request: Request, context: CheckContext | None) -> Plan:
         matrix = inspection.matrix_for(request)
         target = described_target(matrix, request.gpus, request.driver, request.os, request.python_version)
     target = target_for_project(project, target)
+    if request.relax:
+        project, target = relax(project, target, matrix)
     plan = judged(plan_project(request, project, target, matrix), project, target, matrix)
+    plan = with_offer(plan, project, target, matrix)
     plan = with_conda_packages(plan, project, target)
     if context:
         plan = replace(plan, notes=(*_dead_gpu_notes(context), *plan.notes))

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from compat_matrix.rows import Pin
 from cudafix.frameworks.names import COMPANIONS, PACKAGED, TITLES
 from cudafix.model.versions import major, numbers, series
-from cudafix.model.wording import listing
 from cudafix.projects.specs import Spec
 from cudafix.solver.clashes import platform_obstacle
 from cudafix.solver.relaxing import relaxed
@@ -66,8 +65,7 @@ def _relaxed(search: Search) -> Iterator[str]:
     """Suggest the nearest set, where several pins have to move together."""
     found = relaxed(search)
     if found and found.changes:
-        changes = listing(f"{change.spec.name} {change.now}" for change in found.changes)
-        yield f"The nearest set that works has {changes}: {_summary(found.solution)}. --relax takes it."
+        yield f"The nearest set that works is {_summary(found.solution)}."
 
 
 def _version_of(name: str, solution: Solution) -> str:

@@ -147,6 +147,8 @@ def _filter_clash(stage: str, asked: str, builds: list[Build], search: Search) -
         return _gpu_clash(asked, builds, search)
     if stage == "python":
         wanted = search.request.wording("python")
+        if search.numpy_pythons and any(map(search.request.admits_python, _pythons_of(builds))):
+            wanted = f"Python {_span(search.numpy_pythons)}, which {search.request.wording('numpy')} needs"
         return f"{asked} has builds for Python {_span(_pythons_of(builds))} that fit the GPU, and none for {wanted}."
     if stage == "bounds":
         return f"{builds[0].title} and the request disagree: {' against '.join(search.clashing_bounds(builds[0]))}."

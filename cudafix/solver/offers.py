@@ -35,7 +35,8 @@ def offered(name: str, request: StackRequest, platform: str, matrix: Matrix) -> 
     if not releases or not _comes_as_source(name, matrix):
         releases = [release for release in releases if release.platform != "source"]
     complete = [release for release in releases if not placeholders_of(release, matrix)]
-    if has_trait(name, "chooses-torch"):  # a release that does not tell its PyTorch would seem to suit any
+    if has_trait(name, "chooses-torch") or has_trait(name, "optional-binaries"):
+        # An old release that does not tell its PyTorch would seem to suit any.
         complete = [release for release in complete if release.torch or "==" in torch_bounds(release)]
     return complete or releases
 

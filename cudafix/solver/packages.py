@@ -130,8 +130,9 @@ class PackageSearch(Struct, frozen=True, dict=True):
         if not admits(torch_bounds(release), torch.version) or not self._suits_torchs_pin(release, torch):
             return False
         is_exact = self.request.pins_exactly(name)
-        if is_exact and has_trait(name, "optional-binaries"):
-            return True
+        is_torch_settled = self.request.pins("torch") or bool(self.leaders)
+        if has_trait(name, "optional-binaries") and (is_exact or is_torch_settled):
+            return is_exact or release.is_built_for(torch.version)
         is_guess = "torch" in release.unverified
         if not release.is_built_for(torch.version) and not (is_guess and is_exact and self.request.pins("torch")):
             return False

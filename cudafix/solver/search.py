@@ -64,10 +64,28 @@ class Search(Struct, frozen=True, dict=True):
                     return solution
         return None
 
+    def admits_python(self, python: str) -> bool:
+        """Whether the request allows a Python, and its pin on NumPy has a wheel for it."""
+        return self.request.admits_python(python) and (not self.numpy_pythons or python in self.numpy_pythons)
+
+    @cached_property
+    def numpy_pythons(self) -> frozenset[str]:
+        """The Pythons that an old pin on NumPy has wheels for. Empty if it sets no limit."""
+        request, environment = self.request, self.target.environment
+        if not request.pins("numpy") or request.admits("numpy", "9999"):
+            return frozenset()
+        installed = environment.package("numpy") if environment else None
+        if installed and request.admits("numpy", installed.version):
+            return frozenset()
+        wheels = self.matrix.wheels("numpy", self.target.platform)
+        pythons = {python for wheel in wheels if request.admits("numpy", wheel.version) for python in wheel.pythons}
+        # Beside a pin on another Python, it is to be built from source, which only the installer can judge.
+        return frozenset(filter(request.admits_python, pythons))
+
     def _environments(self) -> Iterator[Environment | None]:
         environment = self.target.environment
         # The system's Python belongs to the distribution, so a stack goes into a new environment beside it.
-        if environment and environment.kind != "system" and self.request.admits_python(environment.python):
+        if environment and environment.kind != "system" and self.admits_python(environment.python):
             yield environment
         yield None
 
@@ -222,7 +240,7 @@ class Search(Struct, frozen=True, dict=True):
         target, glibc = self.target, numbers(self.target.system.glibc)
         return {
             "gpu": lambda build: all(runs_on(build, sm, self.matrix) for sm in target.sms),
-            "python": lambda build: not build.pythons or any(map(self.request.admits_python, build.pythons)),
+            "python": lambda build: not build.pythons or any(map(self.admits_python, build.pythons)),
             "glibc": lambda build: not glibc or numbers(build.glibc) <= glibc,
             "bounds": lambda build: not self.clashing_bounds(build),
         }
@@ -391,4 +409,4 @@ class _Backtracker(Struct):
     def _allowed(self, pythons: Sequence[str]) -> frozenset[str]:
         environment = self.packages.environment
         allowed = (python for python in pythons if not environment or python == environment.python)
-        return frozenset(filter(self.search.request.admits_python, allowed))
+        return frozenset(filter(self.search.admits_python, allowed))

@@ -14,7 +14,7 @@ from matrix_releases.index import File, Index
 from matrix_releases.reading import listing_of
 
 _BROUGHT = ("torchvision", "torchaudio", "onnxruntime")
-_SHARED = ("numpy", "ml-dtypes", "typing-extensions", "keras")
+_SHARED = ("numpy", "ml-dtypes", "typing-extensions", "keras", "sympy")
 # Each framework's projects, of which the first that has a release speaks for it, and its oldest release of interest.
 _FRAMEWORKS = {
     "torch": (("torch",), "2.0"),
