@@ -37,6 +37,7 @@ class Build(Struct, frozen=True, kw_only=True):
     pythons: tuple[str, ...] = ()  # empty: it needs no Python
     glibc: str = ""
     sms: tuple[int, ...] = ()  # its machine code; empty if it is compiled for the GPU that it finds
+    single_chips: tuple[int, ...] = ()  # those of `sms` whose code, such as sm_120a, serves no later chip of the family
     ptx: int | None = None
     sm_min: int = 0
     sm_max: int | None = None
@@ -54,6 +55,11 @@ class Build(Struct, frozen=True, kw_only=True):
     @property
     def label(self) -> str:
         return f"{self.version}+{self.variant}" if self.variant else self.version
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """Its machine code, as nvcc names it."""
+        return tuple(f"sm_{sm}a" if sm in self.single_chips else f"sm_{sm}" for sm in self.sms)
 
     @property
     def title(self) -> str:

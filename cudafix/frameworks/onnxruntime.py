@@ -107,6 +107,7 @@ class OnnxRuntime(Framework):
                     pythons=wheel.pythons,
                     glibc=wheel.glibc,
                     sms=kernels.sms,
+                    single_chips=kernels.single_chips,
                     ptx=kernels.ptx,
                     extra="cuda,cudnn" if row.extras else "",
                     uses_wheels=row.extras,
@@ -177,6 +178,7 @@ def _overwritten_file(context: ProbeContext, package: Package, folder: str) -> s
 
 class _Kernels(NamedTuple):
     sms: tuple[int, ...]
+    single_chips: tuple[int, ...] = ()
     ptx: int | None = None
     is_read: bool = False  # from this very release's wheel
 
@@ -192,7 +194,12 @@ def _kernels_of(version: str, guessed: tuple[int, ...], target: BuildTarget, mat
     # It leaves some GPUs of its own CUDA release to PTX, as 1.19 does the H100.
     sms.update(sm for sm in guessed if coverage(row.architectures, sm) == "ptx")
     ptx = max((major(name) for name in row.architectures if name.startswith("compute_")), default=None)
-    return _Kernels(tuple(sorted(sms)), ptx, is_read=row.version == version)
+    single_chips = tuple(sm for sm in sorted(sms) if {f"sm_{sm}a"} == _code_for(sm, row.architectures))
+    return _Kernels(tuple(sorted(sms)), single_chips, ptx, is_read=row.version == version)
+
+
+def _code_for(sm: int, architectures: tuple[str, ...]) -> set[str]:
+    return {name for name in architectures if name.startswith("sm_") and major(name) == sm}
 
 
 FRAMEWORK = OnnxRuntime()

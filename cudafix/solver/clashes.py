@@ -163,14 +163,23 @@ def _gpu_clash(asked: str, builds: list[Build], search: Search) -> str:
         if any(runs_on(build, sm, matrix) for build in builds):
             continue
         nearest = min(builds, key=lambda build: min((abs(built - sm) for built in build.sms), default=999))
-        if nearest.sms and coverage(nearest.sms, sm) == "binary":
+        if nearest.sms and coverage(nearest.targets, sm) == "binary":
             return f"{asked} brings cuDNN {nearest.cudnn}, which does not support the {gpu_title(gpu)}."
-        covers = f"sm_{min(nearest.sms)} to sm_{max(nearest.sms)}" if nearest.sms else f"CUDA {_span(nearest.cudas)}"
+        covers = _covered(nearest, sm)
         by_ptx = any(build.ptx and build.ptx < sm for build in builds)
         caveat = " At best it would compile old PTX at start-up, which is slow and often fails." if by_ptx else ""
         return f"No build of {asked} has kernels for the {gpu_title(gpu)}: {nearest.title} is for {covers}.{caveat}"
     ordered = sorted(gpus, key=lambda gpu: gpu.sm or 0)
     return f"No build of {asked} has kernels for both the {gpu_title(ordered[0])} and the {gpu_title(ordered[-1])}."
+
+
+def _covered(build: Build, sm: int) -> str:
+    """Say which GPUs a build is for: as a range, unless that would seem to hold the GPU that it lacks."""
+    if not build.sms:
+        return f"CUDA {_span(build.cudas)}"
+    if build.single_chips or min(build.sms) < sm < max(build.sms):
+        return " ".join(build.targets)
+    return f"sm_{min(build.sms)} to sm_{max(build.sms)}"
 
 
 def _pythons_of(builds: Sequence[Build]) -> list[str]:

@@ -30,7 +30,7 @@ _ANOTHER_MAJOR = 100  # as a distance in minor releases, further than any within
 
 def runs_on(build: Build, sm: int, matrix: Matrix) -> bool:
     """Whether a build runs on a GPU without compiling PTX. PyTorch's cuDNN is part of its build."""
-    if build.sms and coverage(build.sms, sm) != "binary":
+    if build.sms and coverage(build.targets, sm) != "binary":
         return False
     if build.framework == "torch" and matrix.cudnn_supports(build.cudnn, sm, build.cudas[0]) is False:
         return False
