@@ -71,7 +71,20 @@ class Uv(PythonManager):
                 footprint.incoming |= files_of_trial(tree, self.staged, scheme.data, scheme)
                 staged_sites = [path for path in tree.descendants(self.staged) if path.endswith("site-packages")]
                 footprint.names |= {package.name for package in installed_packages(tree, self.staged, staged_sites)}
+        marked = self._marked_as_requested(footprint)
+        footprint.edited += marked
+        footprint.incoming |= dict.fromkeys(marked, GENERATED)
         return footprint
+
+    def _marked_as_requested(self, footprint: Footprint) -> list[str]:
+        """Return the files that uv writes for a package which is named, and which stays as it is."""
+        staying = set(map(name_of, self.action.requirements)) - footprint.names
+        with self.runner.tree(self.place) as tree:
+            packages = installed_packages(tree, tree.real_folder(self.place), footprint.site_folders)
+            folders = [each.metadata for each in packages if each.name in staying]
+            folders = [folder for folder in folders if folder.endswith(".dist-info")]
+            unmarked = [folder for folder in folders if not tree.entry(os.path.join(folder, "REQUESTED"))]
+        return [os.path.join(folder, name) for folder in unmarked for name in ("RECORD", "REQUESTED")]
 
     def change(self) -> None:
         command = self.action.commands("/")[0] if self.removes else self._install_command(self._constraints)
