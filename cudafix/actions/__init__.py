@@ -1,6 +1,7 @@
 """What a step does, as data. A new action joins `AnyAction`, so that saved plans and the root process can read it."""
 
 from cudafix.actions.base import Manual
+from cudafix.actions.building import BuildPackage
 from cudafix.actions.driver import DriverAction
 from cudafix.actions.environments import CreateVenv, ExtendActivation, RemoveEnvironment
 from cudafix.actions.files import RemoveFile, SetLink, WriteText
@@ -20,6 +21,7 @@ AnyAction = (
     | SelectAlternative
     | ChangeVariables
     | PythonPackages
+    | BuildPackage
     | CondaPackages
     | SystemPackages
     | SyncProject

@@ -1,6 +1,8 @@
 """The settings of a build from source, whatever it builds: the toolkit, the compiler and the room for each job."""
 
 import posixpath
+import re
+import shlex
 
 from msgspec import Struct
 
@@ -8,12 +10,10 @@ from cudafix.actions.base import Command
 
 # Gives each library of the folder $0 the unversioned name that the linker looks for.
 _LINK_LIBRARIES = 'cd "$0" && for f in lib*.so.*; do [ -e "${f%%.so.*}.so" ] || ln -s "$f" "${f%%.so.*}.so"; done'
-# Runs "$@" with the folders $0 first on PATH, and with a job for each core that the memory has room for.
-_WITH_JOBS = (
-    'PATH="$0:$PATH"; jobs=$(awk -v cores="$(nproc)" \'/^MemAvailable/ {{n = int($2 / {kib}); '
-    "print (n < 1 ? 1 : n > cores ? cores : n)}}' /proc/meminfo); "
-    'export MAX_JOBS="${{MAX_JOBS:-$jobs}}"; export CMAKE_BUILD_PARALLEL_LEVEL="$MAX_JOBS" MAKEFLAGS="-j$MAX_JOBS"; '
-    'exec "$@"'
+# Prints a job for each core that the free memory has room for.
+_COUNT_JOBS = (
+    "awk -v cores=\"$(nproc)\" '/^MemAvailable/ {{n = int($2 / {kib}); print (n < 1 ? 1 : (n > cores ? cores : n))}}'"
+    " /proc/meminfo"
 )
 
 
@@ -48,13 +48,22 @@ class BuildSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def commands(self, build: Command) -> list[Command]:
         """Return the commands with which a person or a script runs `build` under these settings."""
-        assignments = [f"{name}={value}" for name, value in self.all_variables.items()]
-        linking = []
+        variables, linking = self.all_variables, []
         if self.is_from_wheels:
             linking.append(["sh", "-c", _LINK_LIBRARIES, f"{self.cuda_home}/lib"])
-            assignments.append(f"LIBRARY_PATH={self.cuda_home}/lib")
-        script = _WITH_JOBS.format(kib=self.job_mib * 1024)
-        return [
-            *linking,
-            ["sh", "-c", script, ":".join(self.search_folders) or "/usr/bin", "env", *assignments, *build],
+            variables["LIBRARY_PATH"] = f"{self.cuda_home}/lib"
+        assignments = [f"{name}={_shell_word(value)}" for name, value in variables.items()]
+        assignments.append("PATH=" + ":".join([*map(_shell_word, self.search_folders), '"$PATH"']))
+        statements = [
+            f"jobs=${{MAX_JOBS:-$({_COUNT_JOBS.format(kib=self.job_mib * 1024)})}}",
+            'export MAX_JOBS="$jobs" CMAKE_BUILD_PARALLEL_LEVEL="$jobs" MAKEFLAGS="-j$jobs"',
+            f"export {' '.join(assignments)}",
+            'exec "$@"',
         ]
+        return [*linking, ["sh", "-c", "; ".join(statements), "sh", *build]]
+
+
+def _shell_word(value: str) -> str:
+    """Quote a value. A plan for another machine has paths that start with ./, and a build changes its folder."""
+    parts = re.split(r"(?:^|(?<=,))\./", value)
+    return '"$PWD"/'.join(shlex.quote(part) if part else "" for part in parts)

@@ -19,6 +19,11 @@ class Step(Struct, frozen=True, kw_only=True):
     blocked: bool = False  # it depends on a manual step, so it is shown but waits for the next run
     disrupts: str = ""  # whom it would disturb, as a sentence; such a step waits for --allow-disruption
     reboots: bool = False  # it asks the user to restart the machine
+    follows_root: bool = False  # a user's step that needs root's steps. Root's process runs it, as that user
+
+    @property
+    def is_in_roots_part(self) -> bool:
+        return self.privilege == "root" or self.follows_root
 
     @property
     def manual(self) -> bool:
@@ -71,4 +76,4 @@ def in_order(steps: Iterable[Step]) -> tuple[Step, ...]:
 def _phase(step: Step) -> int:
     if step.manual:
         return 2
-    return 1 if step.privilege == "root" else 0
+    return 1 if step.is_in_roots_part else 0

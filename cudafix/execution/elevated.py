@@ -19,7 +19,7 @@ from cudafix.model import codec
 from cudafix.model.errors import UsageError
 from cudafix.model.request import Request
 
-# sudo drops the user's environment variables. These say only how to reach the network.
+# sudo drops the user's environment variables. These say only how to reach the network, and how many jobs to run.
 CARRIED = (
     "http_proxy",
     "https_proxy",
@@ -29,6 +29,7 @@ CARRIED = (
     "NO_PROXY",
     "CUDAFIX_LOCK_SECONDS",
     "CUDAFIX_TORCH_MIRROR",
+    "MAX_JOBS",
 )
 
 

@@ -145,8 +145,8 @@ def _split_by_privilege(steps: tuple[Step, ...]) -> tuple[tuple[Step, ...], tupl
     """Return the steps that this process can execute, and those that need sudo."""
     if is_root():
         return steps, ()
-    own_steps = tuple(step for step in steps if step.privilege == "user")
-    root_steps = tuple(step for step in steps if step.privilege == "root")
+    own_steps = tuple(step for step in steps if not step.is_in_roots_part)
+    root_steps = tuple(step for step in steps if step.is_in_roots_part)
     return own_steps, root_steps
 
 
@@ -257,7 +257,8 @@ def _as_root(
     if end:
         outcome.failure, outcome.is_interrupted = end.text, end.is_interrupt
     else:
-        outcome.for_administrator = steps
+        # The user's next run takes up what follows root's steps.
+        outcome.for_administrator = tuple(step for step in steps if not step.follows_root)
 
 
 def undo_preview(run: Run, *, use_sudo: bool = True) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 from cudafix.actions.base import Action, Executor
 from cudafix.actions.environments import RemoveEnvironment
 from cudafix.actions.packages import CondaPackages, RestorePackages, SystemPackages
+from cudafix.execution.building.wheels import WheelBuilder
 from cudafix.execution.environments.released_journals import remove_environment
 from cudafix.execution.environments.transaction import change_environment
 from cudafix.execution.journal import Compensation, Reverted
@@ -45,6 +46,10 @@ class Transactions:
         if isinstance(manager, Locking):
             self._change_project(manager, executor)
             return
+        if isinstance(manager, WheelBuilder):
+            for installer in manager.installers(manager.build()):
+                change_environment(self._run, installer, self._prepare(installer), executor)
+            return
         preview = self._fetched.pop(manager, None)
         if not preview or isinstance(action, CondaPackages):  # conda's answer may differ after a removal
             preview = self._prepare(manager)
@@ -80,7 +85,8 @@ class Transactions:
             if later.place != removal.place:
                 continue
             going += later.removed_names
-            if later.removes or type(later) in kinds:  # a second install resolves rightly only after the first
+            # A second install resolves rightly only after the first, and a build needs both.
+            if later.removes or type(later) in kinds or isinstance(later, WheelBuilder):
                 continue
             kinds.add(type(later))
             ahead = later.prepare()

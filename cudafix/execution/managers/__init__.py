@@ -3,6 +3,7 @@
 from typing import Any
 
 from cudafix.actions.base import Action
+from cudafix.actions.building import BuildPackage
 from cudafix.actions.environments import CreateVenv
 from cudafix.actions.packages import CondaPackages, PythonPackages, SystemPackages
 from cudafix.actions.projects import SyncProject
@@ -24,6 +25,10 @@ def manager_for(action: Action, runner: CommandRunner) -> PackageManager[Any] | 
     """Return the adapter that executes an action, or None if the action changes no packages."""
     if isinstance(action, PythonPackages):
         return Uv(action, runner) if action.installer == "uv" else Pip(action, runner)
+    if isinstance(action, BuildPackage):
+        from cudafix.execution.building.wheels import WheelBuilder  # which imports this package
+
+        return WheelBuilder(action, runner)
     if isinstance(action, SystemPackages):
         return SYSTEM_ADAPTERS[action.manager](action, runner)
     adapter = {CondaPackages: Conda, CreateVenv: Venv, SyncProject: Locking, **nvidia.MANAGERS}.get(type(action))
