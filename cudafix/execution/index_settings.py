@@ -2,6 +2,7 @@
 
 import configparser
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -42,7 +43,8 @@ class IndexSettings:
 
     @property
     def constraint_files(self) -> list[str]:
-        return [*self._pip.get("constraint", "").split(), *os.environ.get("UV_CONSTRAINT", "").split()]
+        named = [*self._pip.get("constraint", "").split(), *os.environ.get("UV_CONSTRAINT", "").split()]
+        return [path if "://" in path else os.path.abspath(path) for path in named]
 
     def uv_variables(self) -> dict[str, str]:
         """Return the environment variables that make uv do as pip would. They may hold passwords."""
@@ -60,9 +62,21 @@ class IndexSettings:
             return variables
         return {name: value for name, value in variables.items() if name not in os.environ}
 
+    def pip_variables(self) -> dict[str, str]:
+        """Return uv's index as pip's, if pip has none of its own."""
+        address = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
+        if not address or "index-url" in self._pip:
+            return {}
+        return {"PIP_INDEX_URL": re.sub(r"^[\w.-]+=", "", address)}  # uv lets a name come first
+
     def uv_flags(self) -> list[str]:
         """Return the settings for which uv has no environment variable."""
         return ["--no-index"] if self._pip.get("no-index", "").lower() in _YES else []
+
+    def seen_from_here(self, path: str) -> str:
+        """Return where this machine has a file that the settings of a mounted system name."""
+        mounted = outside(self._root, path)
+        return mounted if os.path.exists(mounted) else path
 
     def _is_there(self, link: str) -> bool:
         """Whether a link is an address or a folder that exists. pip passes over any other, and uv would stop."""

@@ -13,6 +13,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Literal, Protocol
 
+from uv import find_uv_bin
+
 from cudafix.actions.base import outside
 from cudafix.execution.environments.tree import Tree, tree_of
 from cudafix.execution.scratch import Scratch
@@ -161,6 +163,8 @@ class CommandRunner:
         return self._inherited_variables(place)["PATH"]
 
     def _inside(self, command: Sequence[str], owner_of: str) -> list[str]:
+        if self.root == "/" and command[0] == "uv" and not shutil.which("uv"):
+            return [find_uv_bin(), *command[1:]]  # the one that comes with cudafix
         if self.root == "/":
             return list(command)
         owner = self._owner(owner_of)
@@ -207,7 +211,8 @@ class CommandRunner:
     def _inherited_variables(self, place: str) -> dict[str, str]:
         """Return the environment variables for the package manager of `place`, or with none for a system tool."""
         # The user's proxies and index settings apply; a broken loader path or another Python's settings must not.
-        unwanted = ["LD_PRELOAD", "PYTHONHOME"]
+        # Nor UV_TORCH_BACKEND, which would override the index of the build that was chosen.
+        unwanted = ["LD_PRELOAD", "PYTHONHOME", "UV_TORCH_BACKEND"]
         if not place:
             unwanted += ["LD_LIBRARY_PATH", "PYTHONPATH"]
         variables = {name: value for name, value in os.environ.items() if name not in unwanted}

@@ -49,6 +49,7 @@ class Chooser:
         staying = {name: package.version for name, package in search.staying(plan).items()}
         asked = set(map(name_of, steps.requirements_of(plan)))
         left_out = {spec.name for spec in search.request.other_packages} - asked
+        left_out.update(map(name_of, self.problem.wheels))
         notes += tuple(self._notes(found, staying, ruled_out))
         if asked:
             plan = steps.with_resolution(plan, packages, staying, left_out)

@@ -17,7 +17,7 @@ from cudafix.model.notes import Note
 from cudafix.model.request import Request
 from cudafix.model.requirements import PipOptions
 from cudafix.planning.mirror import torch_mirror
-from cudafix.planning.pip_options import require_supported, specs_to_solve, with_options
+from cudafix.planning.pip_options import specs_to_solve, with_options
 from cudafix.planning.plans import plan_stack
 from cudafix.planning.targets import PlanTarget
 from cudafix.projects.project import Project
@@ -25,7 +25,7 @@ from cudafix.projects.specs import PARTS, Spec
 from cudafix.projects.torch_index import torch_index_cuda
 from cudafix.resolving.choosing import Chooser
 from cudafix.resolving.search import Planner, Problem
-from cudafix.resolving.steps import installs_of
+from cudafix.resolving.steps import installs_of, with_current_pip
 from cudafix.resolving.suitability import framework_of
 from cudafix.resolving.uv import Resolver, ResolverFailed, Unsolvable
 from cudafix.solver.dependents import installed_set
@@ -55,9 +55,8 @@ def plan_project(request: Request, project: Project, target: PlanTarget, matrix:
         is_settled = request.resolve and not offline.conflicts
         return with_options(replace(offline, packages=() if is_settled else None), project, target)
     if offline and not request.resolve:
-        return with_options(replace(offline, notes=(*offline.notes, Note(_UNRESOLVED))), project, target)
-    if offline:
-        require_supported(offline, project.places)
+        offline = replace(with_current_pip(offline), notes=(*offline.notes, Note(_UNRESOLVED)))
+        return with_options(offline, project, target)
     project = replace(project, options=_without_torch_indexes(project.options))
     return with_options(_resolved(request, project, specs, offline, planner, target, matrix), project, target)
 
@@ -92,14 +91,15 @@ def _resolved(
 ) -> Plan:
     """Return the plan with exact versions, or one whose conflict says why there is none."""
     environment = target.environment
-    installer = "uv" if environment and environment.kind == "uv" else "pip"
+    lacks_pip = environment and environment.kind == "venv" and not environment.package("pip")
+    installer = "uv" if environment and (environment.kind == "uv" or lacks_pip) else "pip"
     is_at_hand = not request.os and not request.from_file
     prefix = environment.prefix if environment and is_at_hand else ""
     settings = IndexSettings(prefix, installer, request.root, is_at_hand=is_at_hand)
     with tempfile.TemporaryDirectory(prefix="cudafix-") as folder:
         try:
             resolver = Resolver(Path(folder), target, settings, with_credentials(project.options, request.root))
-            problem = Problem(specs, target, matrix, resolver, planner, _mirrored)
+            problem = Problem(specs, target, matrix, resolver, planner, _mirrored, _wheels(project, target))
             return Chooser(problem, offline, _exact_pins(project, target), request.as_of).plan()
         except Unsolvable as error:
             conflict = f"No set of packages meets the request on this machine. {error}."
@@ -110,6 +110,13 @@ def _resolved(
 
 def _mirrored(address: str) -> str:
     return address.replace(TORCH_INDEX, torch_mirror(os.environ) or TORCH_INDEX)
+
+
+def _wheels(project: Project, target: Target) -> list[str]:
+    """Return the wheels that the files name by address. Unlike other sources, they tell what they require."""
+    python = target.default_python or USUAL_PYTHON
+    wheels = [source for source in project.sources if source.is_wheel and applies(source.marker, target, python)]
+    return [wheel.requirement for wheel in wheels]
 
 
 def _exact_pins(project: Project, target: Target) -> dict[str, str]:

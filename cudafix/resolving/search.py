@@ -45,6 +45,7 @@ class Problem(NamedTuple):
     resolver: Resolver
     plan_for: Planner
     address_of: Callable[[str], str]  # gives the mirror of one of PyTorch's indexes
+    wheels: Sequence[str] = ()  # those named by address, which steps of their own install
 
 
 def versions_of(resolution: Resolution) -> dict[str, str]:
@@ -119,7 +120,7 @@ class JointSearch:
         without = [name for name in frameworks if name in self.request.frameworks or (plan and name in plan.stack)]
         return Query(
             python=self.python,
-            requirements=tuple(dict.fromkeys(requirements)),
+            requirements=tuple(dict.fromkeys([*requirements, *self.problem.wheels])),
             without=tuple(without),
             installed=tuple(staying.values()),
             preferred={name: package.version for name, package in staying.items()},

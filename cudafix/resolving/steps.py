@@ -4,11 +4,14 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
+from cudafix.actions.environments import CreateVenv
 from cudafix.actions.packages import CondaPackages, PythonPackages
 from cudafix.actions.plan import Plan, PlannedPackage, Step
 from cudafix.frameworks.names import ALIASES
 from cudafix.model.requirements import name_of
 from cudafix.resolving.uv import Resolution
+
+_PYTHONS_WITH_THAT_PIP = ("3.9", "3.10", "3.11")
 
 
 def installs_of(plan: Plan) -> dict[Step, PythonPackages]:
@@ -69,6 +72,23 @@ def with_resolution(plan: Plan, resolution: Resolution, staying: Mapping[str, st
             steps += _pinned(rest, replace(action, index_url=""), by_index.pop(""))
     packages = tuple(PlannedPackage(name, pin.version, pin.source) for name, pin in coming.items())
     return replace(plan, steps=tuple(steps), packages=packages)
+
+
+def with_current_pip(plan: Plan) -> Plan:
+    """Update a new venv's pip where an unresolved plan has it take PyTorch's dependencies from PyTorch's index.
+
+    pip 22.3 to 23.1 discard typing_extensions there, over the spelling of its name.
+    """
+    is_new_venv = any(isinstance(step.action, CreateVenv) and step.action.tool == "venv" for step in plan.steps)
+    if not is_new_venv or plan.stack["python"] not in _PYTHONS_WITH_THAT_PIP:
+        return plan
+    for step, action in installs_of(plan).items():
+        if action.index_url:
+            update = replace(action, requirements=("pip>=23.2.1",), index_url="")
+            first = replace(step, title="Update pip", reason="An older one fails on PyTorch's index.", action=update)
+            position = plan.steps.index(step)
+            return replace(plan, steps=(*plan.steps[:position], first, *plan.steps[position:]))
+    return plan
 
 
 def _pinned(step: Step, action: PythonPackages, pins: list[str]) -> list[Step]:

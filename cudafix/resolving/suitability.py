@@ -81,7 +81,8 @@ def misfits(versions: Mapping[str, str], python: str, target: Target, matrix: Ma
     with_torch = Surroundings(target=target, python=python, torch=versions.get("torch", ""))
     for name, version in versions.items():
         release = matrix.package_release(name, version, target.platform)
-        if release is None or not _is_judged(name, version, target, matrix):
+        # The table has PyPI's torchvision, and the solver takes the one that is built for its torch.
+        if release is None or name in COMPANIONS or not _is_judged(name, version, target, matrix):
             continue
         reason = next(objections(release, with_torch, matrix), "")
         if reason:

@@ -107,7 +107,7 @@ class Resolver:
         command += [*option_flags(options, "uv"), *format_flags(options)]
         command += ["--no-index"] if options.no_index else self._settings.uv_flags()
         for path in self._settings.constraint_files:
-            command += ["--constraints", path if "://" in path else os.path.abspath(path)]
+            command += ["--constraints", self._settings.seen_from_here(path)]
         command += ["--constraints", "constraints.txt"]
         if query.without:
             command += ["--excludes", "excludes.txt"]
@@ -117,9 +117,18 @@ class Resolver:
         if query.date:
             command += ["--exclude-newer", f"{query.date}T23:59:59Z"]
             command += [f"--exclude-newer-package={name}=false" for name in query.undated]
+        if self._declared and (os.environ.get("UV_NO_CONFIG") or os.environ.get("UV_CONFIG_FILE")):
+            command += ["--config-file", self._settings_file()]  # uv then takes no settings from the project
         if query.is_shallow:
             command.append("--no-deps")
         return command
+
+    def _settings_file(self) -> str:
+        """Write the user's own uv.toml, if a variable names one, with what the source packages declare."""
+        named = os.environ.get("UV_CONFIG_FILE")
+        own = [Path(named).read_text(encoding="utf-8")] if named else []
+        _write(self._folder / "settings.toml", [*own, *_metadata_lines(self._declared, "dependency-metadata")])
+        return "settings.toml"
 
     def _offered(self, packages: tuple[Package, ...]) -> str:
         names = tuple(package.name for package in packages)
@@ -131,6 +140,8 @@ class Resolver:
     def _variables(self) -> dict[str, str]:
         variables = {name: value for name, value in os.environ.items() if name not in (*_UNWANTED, *_BREAKS_PYTHON)}
         variables |= self._settings.uv_variables()
+        if variables.get("UV_CONFIG_FILE"):  # uv runs in another folder
+            variables["UV_CONFIG_FILE"] = os.path.abspath(variables["UV_CONFIG_FILE"])
         if self._options.index_url:  # only so does a file's index outrank uv's settings, as it does pip's
             variables["UV_DEFAULT_INDEX"] = self._options.index_url
         return variables | {"UV_NO_WRAP": "1"}
@@ -181,8 +192,13 @@ def _project_lines(query: Query, declared: set[Declared]) -> list[str]:
         lines.append(f'{name} = {{index = "own-{addresses.index(address)}"}}')
     for number, address in enumerate(addresses):
         lines += ["[[tool.uv.index]]", f'name = "own-{number}"', f"url = {_quoted(address)}", "explicit = true"]
+    return lines + _metadata_lines(declared, "tool.uv.dependency-metadata")
+
+
+def _metadata_lines(declared: set[Declared], table: str) -> list[str]:
+    lines = []
     for package in sorted(declared):
-        lines += ["[[tool.uv.dependency-metadata]]", f"name = {_quoted(package.name)}"]
+        lines += [f"[[{table}]]", f"name = {_quoted(package.name)}"]
         lines += [f"version = {_quoted(package.version)}", f"requires-dist = {_quoted(package.requires)}"]
         lines.append(f"provides-extra = {_quoted(package.extras)}")
     return lines
@@ -210,11 +226,11 @@ def _read_lock(path: Path) -> Resolution:
 def _pin_of(package: Mapping[str, Any]) -> Pin:
     wheels = package.get("wheels", [])
     files = [*wheels, *(package[key] for key in ("sdist", "archive", "vcs", "directory") if key in package)]
-    places = [file.get("url") or file.get("path", "") for file in files]
+    places = [file.get("url") or file.get("path", "") for file in files] or [""]
     times = [file["upload-time"] for file in files if isinstance(file.get("upload-time"), datetime.datetime)]
     published = min(times).date().isoformat() if times else ""
     if any(_STAND_INS in place for place in places):
         return Pin(package["version"])
-    address = urlsplit(package.get("index") or next(iter(places), ""))
+    address = urlsplit(package.get("index") or places[0])
     source = address.netloc.rpartition("@")[2] or os.path.dirname(address.path)
-    return Pin(package["version"], source or "index", bool(wheels), published)
+    return Pin(package["version"], source or "index", bool(wheels) or places[-1].endswith(".whl"), published)

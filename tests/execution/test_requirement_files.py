@@ -118,7 +118,8 @@ def test_a_hashed_source_package_installs(project, environment, index, tmp_path)
     assert packages(environment) == ["helper-2.0", "torch-2.4.1"]
 
 
-def test_an_option_that_uv_lacks_is_refused_with_its_line(project):
+def test_an_option_that_uv_lacks_is_refused_with_its_line(project, index):
+    torch(index)
     result = project("torch==2.4.1", "--prefer-binary")
     assert result.status == 2
     assert "Line 2 of requirements.txt has --prefer-binary" in result.words

@@ -27,7 +27,7 @@ class Index:
         self._server.shutdown()
         self._server.server_close()
 
-    def wheel(self, name, version, *requires, also=None):
+    def wheel(self, name, version, *requires, also=None, tag="py2.py3-none-any", published=""):
         stem = f"{name.replace('-', '_')}-{version}"
         metadata = [
             f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}",
@@ -36,19 +36,23 @@ class Index:
         files = {
             f"{name.replace('-', '_')}.py": f"version = {version!r}\n",
             f"{stem}.dist-info/METADATA": "\n".join(metadata) + "\n",
-            f"{stem}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py2.py3-none-any\n",
+            f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
             **(also or {}),
         }
         files[f"{stem}.dist-info/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{stem}.dist-info/RECORD"])
-        with zipfile.ZipFile(path := self._place(name, f"{stem}-py2.py3-none-any.whl"), "w") as wheel:
+        with zipfile.ZipFile(path := self._place(name, f"{stem}-{tag}.whl"), "w") as wheel:
             for member, text in files.items():
                 wheel.writestr(member, text)
+        if published:  # then every file of that name needs its day
+            with open(path.with_name("index.html"), "a") as page:
+                page.write(f'<a href="{path.name}" data-upload-time="{published}T12:00:00Z">{path.name}</a>\n')
         return path
 
-    def source(self, name, version, backend):
+    def source(self, name, version, backend, also=None):
         """A package that has to be built, by the module whose text is `backend`."""
         project = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
         files = {f"{name}-{version}/pyproject.toml": project, f"{name}-{version}/backend.py": backend}
+        files |= {f"{name}-{version}/{path}": text for path, text in (also or {}).items()}
         _write_tar(self._place(name, f"{name}-{version}.tar.gz"), "w:gz", files)
 
     def _place(self, name, file):

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from cudafix.actions.base import outside
 from cudafix.execution.dependencies.resolving import resolve_within
 from cudafix.execution.environments.footprint import Footprint, files_of_wheel
+from cudafix.execution.index_settings import IndexSettings
 from cudafix.execution.managers.base import diff_packages, nearest
 from cudafix.execution.managers.python import SOURCE_ONLY, PythonManager, coming_versions
 from cudafix.execution.managers.sizes import total_size
@@ -164,6 +165,10 @@ class Pip(PythonManager):
     def _can_simulate(self) -> bool:
         return numbers(self.installed().get("pip") or self._version()) >= _FIRST_DRY_RUN
 
+    def variables(self) -> dict[str, str]:
+        """Give pip the index that the packages were resolved on, where only uv's variable names it."""
+        return IndexSettings(self.place, "pip", self.runner.root).pip_variables() if self.action.is_resolved else {}
+
     def _files(self) -> list[str]:
         return os.listdir(outside(self.runner.root, self.downloads))
 
@@ -202,8 +207,9 @@ class Pip(PythonManager):
 
     def _read_report(self, output: str) -> dict[str, str]:
         """Return the versions in pip's JSON report, and remember their files' addresses."""
+        start = re.search(r"^\{", output, re.M)  # PIP_VERBOSE cancels --quiet, and puts text around the report
         try:
-            items = json.loads(output[output.index("{") :])["install"]
+            items = json.JSONDecoder().raw_decode(output, start.start() if start else 0)[0]["install"]
             self._addresses = tuple(item["download_info"]["url"] for item in items)
             return {canonicalize_name(item["metadata"]["name"]): item["metadata"]["version"] for item in items}
         except (ValueError, KeyError):

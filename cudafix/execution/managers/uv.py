@@ -4,13 +4,16 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cached_property
 
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from cudafix.actions.base import Command
+from cudafix.actions.packages import PythonPackages
 from cudafix.execution.environments.footprint import GENERATED, Footprint, files_of_trial, has_damaged_source
 from cudafix.execution.environments.records import installed_packages
+from cudafix.execution.index_settings import IndexSettings
 from cudafix.execution.managers.base import diff_packages, nearest
 from cudafix.execution.managers.python import SOURCE_ONLY, PythonManager, coming_versions
 from cudafix.execution.runner import failure
@@ -107,15 +110,30 @@ class Uv(PythonManager):
                     tree.unlink(tree.resolve(lock))
 
     def variables(self) -> dict[str, str]:
-        """Pass a file's --index-url as an environment variable. Only then does it outrank uv's settings, as in pip."""
+        """Pass on pip's settings, and a file's --index-url, which only as a variable outranks uv's own, as in pip."""
+        if self.action.offline:
+            return {}
+        variables = self._settings.uv_variables()
+        if self.action.index_url:  # where it is asked, PyTorch's index has to stay the first
+            variables.pop("UV_INDEX_STRATEGY", None)
         index_url = self.options_in_full(self.action).index_url
-        return {"UV_DEFAULT_INDEX": index_url} if index_url and not self.action.offline else {}
+        if index_url:
+            variables["UV_DEFAULT_INDEX"] = index_url
+        return variables
+
+    def arguments(self, action: PythonPackages, constraints: Sequence[str] = ()) -> Command:
+        arguments = super().arguments(action, constraints)
+        return arguments if "--no-index" in arguments else [*self._settings.uv_flags(), *arguments]
+
+    @cached_property
+    def _settings(self) -> IndexSettings:
+        return IndexSettings(self.place, "uv", self.runner.root)
 
     def _install_command(self, constraints: Sequence[str]) -> Command:
         arguments = self.arguments(self.action, constraints)
-        if "-c" in arguments:  # which takes the place of the user's variable, where pip adds to it
-            for path in os.environ.get("UV_CONSTRAINT", "").split():
-                arguments += ["-c", path]
+        # uv knows none of pip's files, and its own variable gives way to any -c.
+        for path in self._settings.constraint_files:
+            arguments += ["-c", path]
         if self.action.options.require_hashes:
             # An installed 2.4.1+cpu meets a locked 2.4.1, and uv would then stop for want of a hash for it.
             installed = self.installed()
