@@ -100,10 +100,20 @@ def cause_of(suspected: Finding, found: Sequence[Finding]) -> Finding | None:
     patterns = suspected.explained_by if isinstance(suspected, Hypothesis) else (suspected.id,)
     causes = []
     for finding in found:
+        if is_of_another_package(finding, suspected):
+            continue
         if can_cause_errors(finding) and any(fnmatchcase(finding.id, pattern) for pattern in patterns):
             causes.append(finding)
     same_subject = [cause for cause in causes if cause.subject == suspected.subject]
     return next(iter(same_subject or causes), None)
+
+
+def is_of_another_package(finding: Finding, suspected: Finding) -> bool:
+    """Tell whether a finding is a conflict that stops nothing, among other packages than the one that a text shows."""
+    package = suspected.package if isinstance(suspected, Hypothesis) else ""
+    if not package or finding.id != "framework.package-conflict" or finding.severity == "error":
+        return False
+    return package not in finding.workloads and package not in f"{finding.subject} {finding.summary}"
 
 
 def can_cause_errors(finding: Finding) -> bool:

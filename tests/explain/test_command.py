@@ -54,6 +54,15 @@ def test_here_says_when_the_machine_does_not_show_the_fault(tensorflow_machine, 
     assert "does not show that now" in finding["evidence"][-1]
 
 
+def test_here_blames_no_warning_about_another_package(venv_machine, paste):
+    venv_machine.torch("2.2.2", "12.1.105", "8.9.2.26", "sm_75")
+    venv_machine.wheel("numpy", "2.2.6")
+    assert venv_machine.faults() == [("framework.package-conflict", "warning")]
+    text = paste("ImportError: /v/site-packages/flash_attn_2_cuda.so: undefined symbol: _ZN3c104cuda9SetDeviceEi")
+    finding = venv_machine.run("explain", text, "--here", "--json").json["findings"][0]
+    assert "flash" in finding["summary"] and "could not look for that" in finding["evidence"][-1]
+
+
 def test_the_message_itself_may_be_the_argument():
     assert cudafix("explain", NO_CUDNN).status == 1
 
