@@ -143,6 +143,12 @@ def test_an_editable_install_is_listed_as_skipped(torch_machine):
     assert "vllm" in skips(torch_machine) and "notes" not in skips(torch_machine)
 
 
+def test_an_install_by_setup_py_is_listed_as_skipped(torch_machine):
+    for name in ("flash_attn", "notes"):
+        torch_machine.write(f"{torch_machine.site}/{name}-2.8.3-py3.11.egg-info/PKG-INFO", f"Name: {name}")
+    assert "flash-attn" in skips(torch_machine) and "notes" not in skips(torch_machine)
+
+
 def test_an_optional_binary_that_would_not_load_is_a_skip(torch_machine):
     torch_machine.wheel("fused", "1.0", {"fused/_C.so": ops(), "fused/libfused_rdma.so": ops("libibverbs.so.1")})
     assert torch_machine.faults() == []

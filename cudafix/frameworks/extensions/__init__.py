@@ -7,6 +7,8 @@ the rest it cannot do without, and `extension.py` says how they are opened.
 import re
 from collections.abc import Iterator
 
+from packaging.utils import canonicalize_name
+
 from cudafix.frameworks.extensions.binaries import is_known_gpu_package, is_torch_library, read_binaries
 from cudafix.frameworks.extensions.choosing import choose
 from cudafix.frameworks.extensions.extension import Extension
@@ -47,8 +49,9 @@ def _read(context: ProbeContext, setting: Setting, package: Package) -> Extensio
     if _JUDGED_ELSEWHERE.fullmatch(package.name) or part_of(package.name, "build"):
         return None
     if not package.files:
-        if is_known_gpu_package(context, package) and _is_editable(context, package):
-            raise Undecidable("it is an editable install, which does not list its binaries")
+        kind = _unlisted_kind(context, package) if is_known_gpu_package(context, package) else ""
+        if kind:
+            raise Undecidable(f"it is {kind}, which does not list its binaries")
         return None
     binaries = read_binaries(context, package, has_gpu=setting.has_gpu)
     if not binaries:
@@ -65,10 +68,16 @@ def _read(context: ProbeContext, setting: Setting, package: Package) -> Extensio
     return Extension(context, setting, binaries, choice._replace(others=others))
 
 
-def _is_editable(context: ProbeContext, package: Package) -> bool:
-    metadata = f"{package.name.replace('-', '_')}-{package.version}.dist-info"
-    origin = context.reader.text(f"{package.location}/{metadata}/direct_url.json")
-    return re.search(r'"editable":\s*true', origin) is not None
+def _unlisted_kind(context: ProbeContext, package: Package) -> str:
+    """Name the kind of install, if it is one whose metadata leaves out its binaries. Otherwise return ""."""
+    for entry in context.reader.names(package.location):
+        if not entry.endswith("-info") or canonicalize_name(entry.partition("-")[0]) != package.name:
+            continue
+        if entry.endswith(".egg-info"):
+            return "an install by setup.py"
+        if re.search(r'"editable":\s*true', context.reader.text(f"{package.location}/{entry}/direct_url.json")):
+            return "an editable install"
+    return ""
 
 
 def _lack_of_torch(setting: Setting, needed: list[str]) -> str:
