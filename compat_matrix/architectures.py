@@ -8,12 +8,12 @@ from typing import Literal
 Coverage = Literal["binary", "ptx", "none"]
 
 _TARGET = re.compile(r"(sm|compute)_(\d{2,3})([af]?)")
-_TEGRA = (32, 53, 62, 72, 87, 101, 110)
+TEGRA_SMS = (32, 53, 62, 72, 87, 101, 110)  # the GPUs that are built into Jetsons; 101 is Thor before CUDA 13
 
 
 def _binary_runs(built: int, sm: int) -> bool:
     # Code built for a Tegra chip is for that chip alone: sm_87 does not serve an sm_89 card.
-    return built == sm or (built // 10 == sm // 10 and built < sm and built not in _TEGRA)
+    return built == sm or (built // 10 == sm // 10 and built < sm and built not in TEGRA_SMS)
 
 
 def virtual_architecture(sm: int) -> int:

@@ -6,8 +6,6 @@ from msgspec import Struct, field
 
 from cudafix.model.facts import Fact, unknown
 
-TEGRA_SMS = (32, 53, 62, 72, 87, 110)  # the GPUs that are built into Jetsons
-
 ContainerKind = Literal["", "docker", "podman", "apptainer", "kubernetes", "lxc", "other"]
 
 SlurmRole = Literal["", "login", "node", "job", "gpu-job"]

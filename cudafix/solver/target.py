@@ -6,10 +6,10 @@ from typing import Literal
 from msgspec import Struct
 
 from compat_matrix import GpuModel, Matrix
+from compat_matrix.architectures import TEGRA_SMS
 from compat_matrix.rows import OperatingSystem
 from cudafix.distros.base import UNKNOWN_LINUX, Distro, has_package
 from cudafix.model.errors import UsageError
-from cudafix.model.hardware import TEGRA_SMS
 from cudafix.model.snapshot import EnvironmentKind, Package, Toolkit
 from cudafix.model.versions import release
 

@@ -6,8 +6,9 @@ The same symptom has a different fix on each.
 import re
 from collections.abc import Sequence
 
+from compat_matrix.architectures import TEGRA_SMS
 from cudafix.host.machine import Host
-from cudafix.model.hardware import TEGRA_SMS, ContainerHost, ContainerKind, Gpu, GraphicsSwitch, Platform, SlurmRole
+from cudafix.model.hardware import ContainerHost, ContainerKind, Gpu, GraphicsSwitch, Platform, SlurmRole
 from cudafix.probes.hardware.cdi import probe_cdi
 from cudafix.probes.hardware.reading import system_program
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+import compat_matrix
+from cudafix.solver.target import Target, resolve_gpu
 from tests.support.machines.gpus import T4
 from tests.support.machines.linux import DRIVER, NEWER_KERNEL
 
@@ -168,6 +170,11 @@ def test_wsl_without_the_windows_driver(booted_machine):
 def test_wsl_whose_folder_the_loader_does_not_know(booted_machine):
     booted_machine.wsl().remove("/etc/ld.so.conf.d/zz-wsl.conf")
     assert booted_machine.faults() == [("library.not-on-path", "error")]
+
+
+@pytest.mark.parametrize(("gpu", "is_jetson"), [("sm_101", True), ("sm_110", True), ("sm_100", False)])
+def test_thor_is_a_jetson_under_either_of_its_numbers(gpu, is_jetson):
+    assert Target(gpus=(resolve_gpu(compat_matrix.load(), gpu),), driver="").is_jetson == is_jetson
 
 
 def test_a_jetson_gets_no_desktop_driver(booted_machine):
