@@ -12,6 +12,7 @@ from cudafix.model.files import FileRecord
 from cudafix.model.hardware import Driver, Gpu, Platform
 from cudafix.model.imports import BrokenImport
 from cudafix.model.kernels import KernelBinary
+from cudafix.model.managed import ManagedProject
 from cudafix.model.numpy_builds import NumpyBuild
 from cudafix.model.package_managers import Database, ManagerName
 from cudafix.model.toolchain import Building
@@ -88,6 +89,7 @@ class PythonEnvironment(Struct, kw_only=True):
     chosen_by: str  # "--python", "VIRTUAL_ENV", "PATH" and so on
     site_folders: tuple[str, ...] = ()  # in the order of sys.path
     conda_tool: str = "conda"
+    project: ManagedProject | None = None  # the one whose tool syncs it
 
 
 class OtherEnvironment(Struct, kw_only=True):

@@ -82,7 +82,13 @@ def make_plan(request: Request, context: CheckContext | None) -> Plan:
     steps = from_mirror(plan.steps, os.environ)
     if request.offline:
         steps = from_folder(steps, request.offline)
-    return replace(plan, steps=steps)
+    plan = replace(plan, steps=steps)
+    python = context.snapshot.python.value if context else None
+    if context and python and python.project:
+        from cudafix.pipeline.managed import in_managed_project
+
+        plan = in_managed_project(plan, request, context)
+    return plan
 
 
 def unchecked_notes(context: CheckContext) -> list[Note]:

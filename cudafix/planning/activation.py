@@ -74,6 +74,9 @@ def activation_command(python: PythonEnvironment | Environment, *, on_windows: b
     """Return what a user types to activate an environment, whether it exists or is only planned."""
     if python.kind == "conda":
         words = [python.conda_tool, "activate", python.prefix]
+        project = python.project if isinstance(python, PythonEnvironment) else None
+        if project:
+            words = ["pixi", "shell", "--manifest-path", project.manifest, "--environment", project.environment]
         return typed(words) if on_windows else shlex.join(words)
     if on_windows:
         return typed([f"{python.prefix}\\Scripts\\activate"])

@@ -1,6 +1,5 @@
 """Fit package steps to the machine: which tool is at hand, whose files they are, and who else manages them."""
 
-import posixpath
 import re
 from collections.abc import Iterable
 
@@ -10,7 +9,7 @@ from cudafix.actions.base import Manual
 from cudafix.actions.environments import CreateVenv, ExtendActivation
 from cudafix.actions.packages import CondaPackages, PackageAction, PythonPackages, SystemPackages
 from cudafix.actions.plan import Step
-from cudafix.model.requirements import PipOptions
+from cudafix.model.managed import ManagedProject
 from cudafix.planning.privileges import privilege_for
 from cudafix.planning.targets import is_on_path
 from cudafix.rules.context import CheckContext
@@ -21,7 +20,6 @@ _DRIVER_PACKAGE = re.compile(
 )
 # These join the present driver, and have no cause to push any of it out.
 _ADDITION = re.compile(r"linux-(modules|objects|signatures)-nvidia.*|nvidia-(modprobe|persistenced|fabric.*)")
-_LOCK_TOOLS = {"uv.lock": "uv", "poetry.lock": "poetry"}
 
 
 def adapt_to_host(context: CheckContext, step: Step) -> Step:
@@ -52,10 +50,22 @@ def from_folder(steps: Iterable[Step], folder: str) -> tuple[Step, ...]:
 
 def _for_conda(context: CheckContext, step: Step, action: CondaPackages) -> Step:
     step = replace(step, privilege=privilege_for(context, f"{action.prefix}/conda-meta"))
+    python = context.snapshot.python.value
+    if python and python.project and python.prefix == action.prefix:
+        return _for_pixi(step, action, python.project)
     for tool in (action.tool, "micromamba", "mamba", "conda"):
         if is_on_path(context, tool):
             return replace(step, action=replace(action, tool=tool))
     return _lacking(step, "conda, mamba or micromamba")
+
+
+def _for_pixi(step: Step, action: CondaPackages, project: ManagedProject) -> Step:
+    """Keep conda out of pixi's environment. planning/managed/ takes over all but a reinstall."""
+    if action.verb != "reinstall":
+        return step
+    names = [spec.partition("=")[0] for spec in action.specs]
+    command = ("pixi", "reinstall", "--manifest-path", project.manifest, "--environment", project.environment, *names)
+    return replace(step, reason=f"{step.reason} pixi manages this environment.", action=Manual((command,)))
 
 
 def _for_python(context: CheckContext, step: Step, action: PythonPackages) -> Step:
@@ -71,12 +81,12 @@ def _for_python(context: CheckContext, step: Step, action: PythonPackages) -> St
             "`cudafix install` makes an environment beside it."
         )
         return replace(step, reason=f"{step.reason} {reason}", action=Manual())
-    if action.verb != "reinstall" and (lock := _lock_of(context, python.prefix)):
-        return _in_project(step, action, lock)
-    return _with_installer(context, step, action, is_system=python.kind == "system")
+    if python.project and action.verb != "reinstall":  # planning/managed/ takes it from here
+        return step
+    return with_installer(context, step, action, is_system=python.kind == "system")
 
 
-def _with_installer(context: CheckContext, step: Step, action: PythonPackages, *, is_system: bool) -> Step:
+def with_installer(context: CheckContext, step: Step, action: PythonPackages, *, is_system: bool) -> Step:
     """Switch between pip and uv, where the step's own installer is not there."""
     has_pip = context.snapshot.wheel("pip") is not None
     if action.installer == "pip" and not has_pip and not is_system:
@@ -86,53 +96,6 @@ def _with_installer(context: CheckContext, step: Step, action: PythonPackages, *
             return _lacking(replace(step, action=action), "uv")
         action = replace(action, installer="pip")
     return replace(step, action=action)
-
-
-def _lock_of(context: CheckContext, prefix: str) -> str:
-    """Return the lock file of the project that owns an environment, if there is one.
-
-    uv keeps a project's environment in .venv; Poetry there too, or in its own cache.
-    """
-    parent, name = posixpath.split(prefix)
-    project = ""
-    if name == ".venv":
-        project = parent
-    elif "pypoetry" in prefix:
-        project = context.snapshot.working_folder
-    if not project:
-        return ""
-    return next(filter(context.files.is_file, (f"{project}/{lock}" for lock in _LOCK_TOOLS)), "")
-
-
-def _in_project(step: Step, action: PythonPackages, lock: str) -> Step:
-    """Turn a step into the manual change of a locked project's dependencies."""
-    project, name = posixpath.split(lock)
-    tool = _LOCK_TOOLS[name]
-    listed = ", ".join(f'"{requirement}"' for requirement in action.requirements)
-    if action.verb == "remove":
-        what = f"In {project}/pyproject.toml, drop any of {listed} that it lists."
-        commands = []
-    else:
-        what = f"Add {listed} to the dependencies in {project}/pyproject.toml, as this does."
-        commands = _add_commands(tool, project, action)
-    if action.options != PipOptions():
-        what += " These commands lack the requirement files' options, constraints and hashes: put those there too."
-    reason = f"{step.reason} {tool} locks this project, and its next sync would revert a plain install. {what}"
-    return replace(step, reason=reason, action=Manual(tuple(commands)))
-
-
-def _add_commands(tool: str, project: str, action: PythonPackages) -> list[tuple[str, ...]]:
-    """Return the commands of uv or Poetry that add the action's requirements, and their index, to a project."""
-    program = (tool, "--directory", project)
-    if not action.index_url:
-        return [(*program, "add", *action.requirements)]
-    index = f"pytorch-{action.index_url.rpartition('/')[2]}"
-    if tool == "uv":
-        return [(*program, "add", "--index", f"{index}={action.index_url}", *action.requirements)]
-    return [
-        (*program, "source", "add", "--priority", "explicit", index, action.index_url),
-        (*program, "add", "--source", index, *action.requirements),
-    ]
 
 
 def _naming_removals(context: CheckContext, step: Step, action: SystemPackages) -> Step:

@@ -33,6 +33,7 @@ class PlanTarget(Target, frozen=True, kw_only=True):
 
     caffe: Tree | None = None  # a source tree that is at hand
     precautions: Precautions = field(default_factory=Precautions)
+    is_managed: bool = False  # a project's tool locks and syncs the environment
 
 
 def target_of(snapshot: Snapshot, matrix: Matrix, *, driver: str | None, python_version: str = "") -> PlanTarget:
@@ -58,6 +59,7 @@ def target_of(snapshot: Snapshot, matrix: Matrix, *, driver: str | None, python_
         cudnns=_cudnn_versions(snapshot, toolkits, system_packages),
         system_packages=tuple(package.name for package in system_packages),
         caffe=Tree.of(snapshot),
+        is_managed=bool(snapshot.python.value and snapshot.python.value.project),
         root=snapshot.root,
         folder=snapshot.working_folder.rstrip("/"),
     )
@@ -86,13 +88,16 @@ def _environment(snapshot: Snapshot) -> Environment | None:
     python = snapshot.python.value
     if python is None:
         return None
+    # What a managed project itself requires is no obstacle, since a plan changes that in its manifest.
+    own = python.project.own_packages if python.project else ()
+    packages = [replace(package, requires=()) if package.name in own else package for package in snapshot.packages]
     return Environment(
         interpreter=python.interpreter,
         prefix=python.prefix,
         python=release(python.version),
         kind=python.kind,
         conda_tool=python.conda_tool,
-        packages=tuple(package for package in snapshot.packages if package.manager in ("pip", "conda")),
+        packages=tuple(package for package in packages if package.manager in ("pip", "conda")),
         frameworks={
             workload.name: Installed(workload.version.partition("+")[0], release(workload.cuda.value or ""))
             for workload in snapshot.workloads

@@ -1,6 +1,8 @@
 """Find Jupyter's kernels, and other Python environments to suggest when the judged one holds no framework."""
 
 import glob
+import os
+import sys
 from collections.abc import Iterator
 from itertools import islice
 
@@ -21,9 +23,15 @@ def probe_other_environments(host: Host, judged: PythonEnvironment | None) -> li
         python = describe(host, interpreter, "") if interpreter else None
         if python and not (judged and host.real(python.prefix) == host.real(judged.prefix)):
             frameworks = frameworks_in(host, python)
+            if not frameworks and _is_cudafixs(host, python):
+                continue
             other = OtherEnvironment(python=interpreter, kind=kind or python.kind, frameworks=frameworks)
             found.setdefault(host.real(python.prefix), other)
     return sorted(found.values(), key=lambda other: not other.frameworks)
+
+
+def _is_cudafixs(host: Host, python: PythonEnvironment) -> bool:
+    return host.live and sys.prefix != sys.base_prefix and host.real(python.prefix) == os.path.realpath(sys.prefix)
 
 
 def kernelspecs(host: Host, prefix: str = "") -> Iterator[Kernelspec]:
@@ -61,7 +69,7 @@ def _candidates(host: Host) -> Iterator[tuple[str, str]]:
 def _usual_places(host: Host) -> list[str]:
     """Return glob patterns for the folders in which people keep environments."""
     here, home = glob.escape(host.working_folder), glob.escape(host.home)
-    patterns = [f"{here}/{name}" for name in (".venv", "venv", "env")]
+    patterns = [f"{here}/{name}" for name in (".venv", "venv", "env", ".pixi/envs/*")]
     patterns += [f"{home}/{name}" for name in (".venv", "venv", ".virtualenvs/*", ".venvs/*", "venvs/*")]
     conda_homes = [f"{parent}/{name}" for parent in (home, "/opt") for name in _CONDA_HOMES]
     conda_homes += [glob.escape(root) for root in host.path_list("MAMBA_ROOT_PREFIX")]

@@ -13,12 +13,13 @@ from cudafix.host.machine import Host, no_answer_error
 from cudafix.model.errors import UsageError
 from cudafix.model.facts import Fact, absent, known, unknown
 from cudafix.model.snapshot import PythonEnvironment, unreachable_reason
+from cudafix.probes.projects import project_environments, with_project
 
 _NAMES = ("bin/python", "bin/python3", "python", "python3", "bin/python2")
 
 
 def probe_python(host: Host, asked: str, asked_by: str = "--python") -> Fact[PythonEnvironment]:
-    """Return the environment that the user named, or else the one that their shell would run."""
+    """Return the environment that the user named, or else the active one, the project's, or the one on PATH."""
     earlier = len(host.unanswered)
     if not asked:
         found = next(_defaults(host), None)
@@ -112,6 +113,9 @@ def _defaults(host: Host) -> Iterator[tuple[str, str]]:
     for folder, name in active:
         if interpreter := interpreter_in(host, host.absolute(folder)):
             yield interpreter, name
+    for folder, lock in project_environments(host):
+        if interpreter := interpreter_in(host, folder):
+            yield interpreter, lock
     # uvx and `pipx run` put cudafix's own environment first on PATH.
     own = os.path.realpath(sys.prefix) if host.live and sys.prefix != sys.base_prefix else None
     for interpreter in chain(host.programs_named("python3"), host.programs_named("python")):
@@ -139,7 +143,9 @@ def _describe_behind_shim(host: Host, interpreter: str, chosen_by: str) -> Fact[
             return unknown(f"{interpreter} {finished.problem or 'did not name its interpreter'}")
         interpreter = finished.output.strip()
     described = describe(host, interpreter, chosen_by)
-    return known(described, chosen_by) if described else unknown(f"{interpreter} is not a Python interpreter")
+    if not described:
+        return unknown(f"{interpreter} is not a Python interpreter")
+    return known(with_project(host, described), chosen_by)
 
 
 def _version(host: Host, real: str, prefix: str, settings: dict[str, str]) -> str:

@@ -13,6 +13,7 @@ from cudafix.model.notes import Note
 from cudafix.model.requirements import name_of
 from cudafix.model.versions import numbers
 from cudafix.planning.stacks import new_environment_of
+from cudafix.planning.targets import PlanTarget
 from cudafix.resolving import steps
 from cudafix.resolving.dates import date_of_pins
 from cudafix.resolving.search import JointSearch, Problem, Resolved, versions_of
@@ -51,7 +52,10 @@ class Chooser:
         left_out = {spec.name for spec in search.request.other_packages} - asked
         left_out.update(map(name_of, self.problem.wheels))
         notes += tuple(self._notes(found, staying, ruled_out))
-        if asked:
+        target = self.problem.target
+        if asked and isinstance(target, PlanTarget) and target.is_managed and not new_environment_of(plan):
+            plan = steps.for_locking(plan, packages, staying)
+        elif asked:
             plan = steps.with_resolution(plan, packages, staying, left_out)
         return replace(plan, notes=(*map(Note, notes), *plan.notes))
 

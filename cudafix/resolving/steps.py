@@ -91,6 +91,13 @@ def with_current_pip(plan: Plan) -> Plan:
     return plan
 
 
+def for_locking(plan: Plan, resolution: Resolution, staying: Mapping[str, str]) -> Plan:
+    """Return the plan for a project whose own tool locks the dependencies. Only what the steps pin is certain."""
+    pinned = {name_of(line) for line in requirements_of(plan) if "==" in line.partition(";")[0] and "*" not in line}
+    coming = {name: pin for name, pin in resolution.items() if name in pinned and pin.version != staying.get(name)}
+    return replace(plan, packages=tuple(PlannedPackage(name, pin.version, pin.source) for name, pin in coming.items()))
+
+
 def _pinned(step: Step, action: PythonPackages, pins: list[str]) -> list[Step]:
     if not pins:
         return []

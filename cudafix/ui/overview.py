@@ -10,6 +10,7 @@ from cudafix.frameworks.names import PACKAGED
 from cudafix.model.errors import Unknown
 from cudafix.model.findings import Finding
 from cudafix.model.hardware import Platform
+from cudafix.model.managed import TOOL_TITLES
 from cudafix.model.powershell import typed
 from cudafix.model.snapshot import Snapshot, Workload
 from cudafix.model.versions import major
@@ -117,7 +118,8 @@ def _python_rows(context: CheckContext) -> Iterator[Row]:
     python = snapshot.python.value
     if python:
         where = f"at {python.interpreter}" if python.kind == "system" else f"in {python.prefix}"
-        yield "Python", f"{python.version} {where} ({_KINDS[python.kind]}, from {python.chosen_by})"
+        kind = f"a {TOOL_TITLES[python.project.tool]} project's" if python.project else _KINDS[python.kind]
+        yield "Python", f"{python.version} {where} ({kind}, from {python.chosen_by})"
     elif not snapshot.workloads:
         yield "Python", snapshot.python.origin
     shown = [workload for workload in snapshot.workloads if not workload.links_against]

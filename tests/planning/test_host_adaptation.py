@@ -20,15 +20,6 @@ def needs_another_build(gpu_machine):
     return gpu_machine
 
 
-@pytest.mark.parametrize(("lock", "tool"), [("uv.lock", "uv"), ("poetry.lock", "poetry")])
-def test_a_locked_project_is_told_what_to_add(needs_another_build, lock, tool):
-    needs_another_build.write(f"/srv/project/{lock}", "")
-    steps = needs_another_build.steps()
-    assert all(step["manual"] for step in steps)
-    assert any("/srv/project/pyproject.toml" in step["reason"] and "torch==2.9.1" in step["reason"] for step in steps)
-    assert any(f"{tool} --directory /srv/project add" in line for line in needs_another_build.commands())
-
-
 def test_an_environment_without_pip_gets_uv_once_that_is_at_hand(needs_another_build):
     machine = needs_another_build
     machine.remove(f"{machine.site}/pip-24.0.dist-info")

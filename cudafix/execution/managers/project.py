@@ -19,9 +19,10 @@ from cudafix.execution.environments.footprint import GENERATED, Footprint, files
 from cudafix.execution.environments.manifest import InstalledPackage
 from cudafix.execution.environments.records import installed_packages
 from cudafix.execution.managers.environment import EnvironmentManager
-from cudafix.execution.managers.project_tools import DRIVERS, Locked
+from cudafix.execution.managers.project_tools import DRIVERS
 from cudafix.execution.runner import CommandRunner
 from cudafix.model.errors import StepFailed
+from cudafix.model.managed import Locked
 from cudafix.model.preview import TransactionPreview, not_yet
 from cudafix.model.requirements import StepScope, describe_bounds
 from cudafix.probes.python import describe

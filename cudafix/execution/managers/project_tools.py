@@ -4,31 +4,21 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from packaging.utils import canonicalize_name
-
 from cudafix.actions.base import Command
 from cudafix.actions.projects import SyncProject
 from cudafix.execution.runner import CommandRunner
-from cudafix.model.managed import ProjectTool
-
-# The versions of each Python package in a lock file. There may be several, for different platforms.
-Locked = dict[str, set[str]]
+from cudafix.model.managed import Locked, ProjectTool, locked_versions
 
 
 class Driver:
     own_files: tuple[str, ...] = ()  # what the tool keeps in the environment besides packages
     installs_to_lock = False
-    # The tools write their lock files in a fixed layout, with each name just above its version.
-    _entry = re.compile(r'^\[\[package\]\]\r?\nname = "(.+)"\r?\n(?:version = "(.+)")?', re.M)
 
     def __init__(self, action: SyncProject, runner: CommandRunner) -> None:
         self.action, self.runner = action, runner
 
     def locked(self) -> Locked:
-        versions: Locked = {}
-        for name, version in self._entry.findall(self.read(self.action.project.lock)):
-            versions.setdefault(canonicalize_name(name), set()).add(version.strip("'\""))
-        return versions
+        return locked_versions(self.action.project.tool, self.read(self.action.project.lock))
 
     def lock(self) -> None:
         self.run(self.action.lock_command())
@@ -106,7 +96,6 @@ class PixiDriver(Driver):
         *(f"conda-meta/{name}" for name in ("history", "pixi", "pixi_env_prefix", ".pixi-environment-fingerprint")),
     )
     installs_to_lock = True  # a Python, where it has to build a package to learn its requirements
-    _entry = re.compile(r"^- pypi: .+\n  name: (\S+)\r?\n(?:  version: (\S+))?", re.M)
     _local = re.compile(r"^- pypi: (?!(?:\w+\+)?\w+://).+\n  name: (\S+)", re.M)
 
     def variables(self) -> dict[str, str]:

@@ -15,6 +15,7 @@ from cudafix.model.snapshot import EnvironmentKind, OtherEnvironment, Package, P
 from cudafix.model.versions import numbers
 from cudafix.model.windows import Loading
 from cudafix.probes.packages import declared_requirements, distributions
+from cudafix.probes.projects import project_environments, with_project
 from cudafix.probes.python import venv_settings
 from cudafix.probes.workloads import frameworks_in
 
@@ -29,7 +30,7 @@ _MOST_OTHERS = 200
 def probe_python(host: WindowsHost, asked: str, asked_by: str) -> Fact[PythonEnvironment]:
     if not asked:
         described = next(filter(None, (describe(host, *found) for found in _defaults(host))), None)
-        return known(described, described.chosen_by) if described else absent("no python on PATH")
+        return known(with_project(host, described), described.chosen_by) if described else absent("no python on PATH")
     path = host.meant_by(asked)
     inside = (interpreter_in(host, ntpath.join(path, name)) for name in ("", *_INSIDE_AN_APP))
     interpreter = path if host.files.is_file(path) else next(filter(None, inside), "")
@@ -38,7 +39,7 @@ def probe_python(host: WindowsHost, asked: str, asked_by: str) -> Fact[PythonEnv
     if not (described := describe(host, interpreter, asked_by)):
         hint = "Give --python the interpreter itself, or use --app for another program."
         raise UsageError(f"{interpreter} is not a Python interpreter.", hint)
-    return known(described, asked_by)
+    return known(with_project(host, described), asked_by)
 
 
 def interpreter_in(host: WindowsHost, folder: str) -> str:
@@ -175,6 +176,9 @@ def _defaults(host: WindowsHost) -> Iterator[tuple[str, str]]:
     for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
         if host.variables.get(name) and (interpreter := interpreter_in(host, host.absolute(host.variables[name]))):
             yield interpreter, name
+    for folder, lock in project_environments(host):
+        if interpreter := interpreter_in(host, folder):
+            yield interpreter, lock
     # uvx and `pipx run` put cudafix's own environment first on PATH.
     own = key(ntpath.dirname(sys.executable)) if sys.prefix != sys.base_prefix else None
     yield from ((path, "PATH") for path in host.which("python.exe") if key(ntpath.dirname(path)) != own)
