@@ -41,7 +41,7 @@ ExtensionTrait = Literal[
     "needs-framework",  # asking for it asks for its framework too, in any version
     "passed-on",  # it needs no GPU by itself
     "tabled",  # the solver chooses its release, from the releases table
-    "chooses-torch",  # each release is made for one PyTorch, which then follows it
+    "chooses-torch",  # each release is made for one PyTorch or a few, and PyTorch follows it
     "optional-binaries",  # beside another PyTorch than its own, it does without its binaries
     "holds-kernels",  # it does another package's work on the GPU, and is chosen with that package
     "named-for-cuda",  # its name also stands for NAME-cu12 and NAME-cu13
@@ -351,7 +351,7 @@ class Extension(Row, frozen=True):
     name: str
     traits: tuple[ExtensionTrait, ...]
     framework: str = ""
-    brings: tuple[str, ...] = ()  # of torchvision, torchaudio and onnxruntime, those that its newest release requires
+    brings: tuple[str, ...] = ()  # the GPU packages, such as torchvision, that its newest release requires
 
 
 class PackageBinary(Row, frozen=True):

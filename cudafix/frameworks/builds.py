@@ -39,6 +39,7 @@ class Build(Struct, frozen=True, kw_only=True):
     sms: tuple[int, ...] = ()  # its machine code; empty if it is compiled for the GPU that it finds
     single_chips: tuple[int, ...] = ()  # those of `sms` whose code, such as sm_120a, serves no later chip of the family
     ptx: int | None = None
+    ptx_works: bool = False  # its PTX is known to serve later GPUs, so a pin on it need not be refused
     sm_min: int = 0
     sm_max: int | None = None
     variant: str = ""  # "cu126"

@@ -109,6 +109,7 @@ class OnnxRuntime(Framework):
                     sms=kernels.sms,
                     single_chips=kernels.single_chips,
                     ptx=kernels.ptx,
+                    ptx_works=matrix.has_feature(self.name, "ptx-works", wheel.version),
                     extra="cuda,cudnn" if row.extras else "",
                     uses_wheels=row.extras,
                     doubts=() if kernels.is_read else (DOUBTS["sms"],),

@@ -55,8 +55,12 @@ def library_requirements(solution: Solution, matrix: Matrix) -> list[str]:
     for pick in _picks_from_wheels(solution):
         for component in _opened_components(pick):
             name = wheel_name(component, pick.cuda, matrix)
-            is_unbound_cudnn = component == "cudnn" and solution.libraries.channel != "torch"
-            requirements.append(f"{name}=={pick.cudnn}" if is_unbound_cudnn else name)
+            if component != "cudnn":
+                requirements.append(name)
+            elif solution.libraries.channel == "torch":
+                requirements.append(f"{name}=={major(pick.cudnn)}.*")
+            else:
+                requirements.append(f"{name}=={pick.cudnn}")
     return requirements
 
 
@@ -71,8 +75,8 @@ def package_remarks(solution: Solution, target: Target) -> Iterator[str]:
     for pick in _picks_from_wheels(solution):
         components = _opened_components(pick)
         if components:
-            opened = f"{pick.title} opens {listing(components)} for CUDA {major(pick.cuda)} and does not declare it"
-            yield f"{opened}, so the plan adds NVIDIA's wheels."
+            opened = f"{pick.title} opens {listing(components)} of CUDA {major(pick.cuda)}"
+            yield f"{opened}, which it does not require, so the plan adds NVIDIA's wheels."
         if components and target.os == "windows":
             yield f"Put the bin folders under site-packages\\nvidia on PATH, where {pick.release.project} looks."
         if any(re.match(r"libav(codec|format)", soname) for soname in pick.release.opens):

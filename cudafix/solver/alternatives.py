@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from compat_matrix.rows import Pin
 from cudafix.frameworks.names import COMPANIONS, PACKAGED, TITLES
 from cudafix.model.versions import major, numbers, series
+from cudafix.model.wording import listing
 from cudafix.projects.specs import Spec
 from cudafix.solver.clashes import platform_obstacle
 from cudafix.solver.relaxing import relaxed
@@ -28,7 +29,8 @@ def _summary(solution: Solution) -> str:
     names = [build.title for build in solution.builds if build.framework not in solution.kept]
     names += [pick.title for pick in solution.packages if solution.request.names(pick.name)]
     if names:
-        text = f"{' with '.join(names)} on {text}"
+        rest = f" with {listing(names[1:])}" if names[1:] else ""
+        text = f"{names[0]}{rest} on {text}"
     if solution.request.names("cudnn"):
         text += f" and cuDNN {series(solution.libraries.cudnn)}"
     if solution.python:

@@ -36,8 +36,9 @@ def offered(name: str, request: StackRequest, platform: str, matrix: Matrix) -> 
         releases = [release for release in releases if release.platform != "source"]
     complete = [release for release in releases if not placeholders_of(release, matrix)]
     if has_trait(name, "chooses-torch") or has_trait(name, "optional-binaries"):
-        # An old release that does not tell its PyTorch would seem to suit any.
-        complete = [release for release in complete if release.torch or "==" in torch_bounds(release)]
+        # An old release that does not tell its PyTorch would seem to suit any. Beside a pin, a lower bound will do.
+        trusts_floors = request.pins("torch") and not has_trait(name, "compiled")
+        complete = [each for each in complete if tells_its_torch(each) or (trusts_floors and torch_bounds(each))]
     return complete or releases
 
 
@@ -95,6 +96,11 @@ def bounds_of(release: PackageRelease) -> dict[str, str]:
 
 def torch_bounds(release: PackageRelease) -> str:
     return bounds_of(release).get("torch", "")
+
+
+def tells_its_torch(release: PackageRelease) -> bool:
+    """Tell whether a release is built for some PyTorch, or rules out the later ones."""
+    return bool(release.torch) or not admits(torch_bounds(release), "2.999")
 
 
 def pythons_of(release: PackageRelease) -> frozenset[str]:

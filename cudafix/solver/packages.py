@@ -227,7 +227,7 @@ class PackageSearch(Struct, frozen=True, dict=True):
     def _cudnn_for(self, release: PackageRelease, cuda: str, base: Base) -> str:
         """Return the cuDNN that a release would load. All of cuDNN's wheels share a folder, so there is only one."""
         present = base.libraries.cudnn
-        if present:
+        if present or base.torch:  # PyTorch brings one, even where the matrix does not know which
             is_same = major(present) == major(release.cudnn) and major(cuda) == major(base.libraries.cuda)
             return present if is_same else ""
         versions = cudnn_versions("wheels", cuda, self.target, self.matrix)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from compat_matrix import Matrix
+from compat_matrix import Matrix, coverage
 from cudafix.frameworks.builds import Build
 from cudafix.frameworks.names import COMPANIONS, TITLES
 from cudafix.model.hardware import ASK_A_GPU_NODE
@@ -14,7 +14,7 @@ from cudafix.model.versions import major, numbers, series
 from cudafix.solver.bounds import caps
 from cudafix.solver.dependents import broken_by
 from cudafix.solver.drivers import drives_every_gpu, forward_compatibility_notes
-from cudafix.solver.offers import torch_bounds
+from cudafix.solver.offers import tells_its_torch
 from cudafix.solver.package_reasons import package_notes
 from cudafix.solver.search import Search, is_installed, runs_on
 from cudafix.solver.solution import Solution
@@ -69,6 +69,7 @@ def reasons(solution: Solution, target: Target, matrix: Matrix) -> Iterator[Note
     if solution.is_toolkit:
         yield f"CUDA {solution.libraries.cuda} can target the {gpus_of(target)}."
     yield from _newer_gpus(solution, target, matrix)
+    yield from _ptx_notes(solution, target)
     yield from driver_notes(solution, target, matrix)
     yield from cudnn_notes(solution, target, matrix)
     for spec in solution.request.specs:
@@ -96,7 +97,7 @@ def _framework(build: Build, solution: Solution, target: Target, matrix: Matrix)
     if environment and is_installed(build, environment.frameworks.get(build.framework)):
         yield f"{build.title} is already installed, and fits."
         return
-    made_for = [pick for pick in solution.packages if pick.release.torch or "==" in torch_bounds(pick.release)]
+    made_for = [pick for pick in solution.packages if tells_its_torch(pick.release)]
     if build.framework == "torch" and made_for and not solution.request.pins_exactly("torch"):
         yield f"{build.title} goes with {made_for[0].title}, and fits the {gpus_of(target)}."
         return
@@ -113,6 +114,16 @@ def _framework(build: Build, solution: Solution, target: Target, matrix: Matrix)
         yield f"{build.title} is the newest that the matrix pairs with {companions}, and fits the {gpus_of(target)}."
     else:
         yield f"{build.title} is the newest that the request allows, and fits the {gpus_of(target)}."
+
+
+def _ptx_notes(solution: Solution, target: Target) -> Iterator[str]:
+    """Yield a warning for each build and package that has no machine code for a GPU."""
+    targets = {build.title: build.targets for build in solution.builds if build.ptx_works}
+    targets |= {pick.title: pick.release.architectures for pick in solution.packages}
+    for title, architectures in targets.items():
+        for gpu in {gpu.sm: gpu for gpu in target.gpus}.values():
+            if gpu.sm and architectures and coverage(architectures, gpu.sm) != "binary":
+                yield f"{title} has only PTX for the {gpu_title(gpu)}, so its first start is slow."
 
 
 def _newer_gpus(solution: Solution, target: Target, matrix: Matrix) -> Iterator[str]:

@@ -108,7 +108,7 @@ def _with_implied(request: StackRequest) -> StackRequest:
     implied = [BUILT_ON[name] for name in names if name in BUILT_ON and BUILT_ON[name] not in request.frameworks]
     for name in names:
         if name in EXTENSIONS:
-            implied += [brought for brought in EXTENSIONS[name].brings if brought in COMPANIONS]
+            implied += [brought for brought in EXTENSIONS[name].brings if brought not in FRAMEWORKS]
     if set(names) - {"python", "numpy"} == {"numba"}:  # alone, it can only be meant for the GPU
         implied.append("numba-cuda")
     return request.plus(*(Spec(name) for name in dict.fromkeys(implied) if name not in names))

@@ -239,11 +239,16 @@ class Search(Struct, frozen=True, dict=True):
         """Return the checks that each build must pass by itself, in the order that best explains a failure."""
         target, glibc = self.target, numbers(self.target.system.glibc)
         return {
-            "gpu": lambda build: all(runs_on(build, sm, self.matrix) for sm in target.sms),
+            "gpu": lambda build: all(self._serves(build, sm) for sm in target.sms),
             "python": lambda build: not build.pythons or any(map(self.admits_python, build.pythons)),
             "glibc": lambda build: not glibc or numbers(build.glibc) <= glibc,
             "bounds": lambda build: not self.clashing_bounds(build),
         }
+
+    def _serves(self, build: Build, sm: int) -> bool:
+        if build.ptx_works and sm > (build.ptx or sm) and self.request.pins(build.framework):
+            build = replace(build, sms=())
+        return runs_on(build, sm, self.matrix)
 
     def clashing_bounds(self, build: Build) -> tuple[str, ...]:
         """Return the build's bounds and the request's on one package, if no version meets them all."""

@@ -13,7 +13,7 @@ from matrix_releases import facts
 from matrix_releases.index import File, Index
 from matrix_releases.reading import listing_of
 
-_BROUGHT = ("torchvision", "torchaudio", "onnxruntime")
+_BROUGHT = ("torchvision", "torchaudio", "onnxruntime", "xformers", "faster-whisper")
 _SHARED = ("numpy", "ml-dtypes", "typing-extensions", "keras", "sympy")
 # Each framework's projects, of which the first that has a release speaks for it, and its oldest release of interest.
 _FRAMEWORKS = {

@@ -18,6 +18,7 @@ class Project(NamedTuple):
     uses_cudnn: bool = False  # even where its binaries do not name the soname
     extra: str = ""  # older releases kept under it the requirements without which they do not use a GPU
     version_file: str = ""  # where it states the CUDA and the cuDNN that it opens under names without a version
+    since: str = SINCE  # later for a project that releases every few days
 
 
 PROJECTS = (
@@ -51,6 +52,9 @@ PROJECTS = (
     Project("libcudf-cu12", 1),
     Project("libcudf-cu13", 1),
     Project("paddlepaddle-gpu", 1, version_file="paddle/version/__init__.py"),
+    Project("whisperx"),
+    Project("unsloth", since="2026-06-01"),
+    Project("facenet-pytorch"),
 )
 
 

@@ -12,7 +12,7 @@ from compat_matrix import load
 from compat_matrix.versions import major, numbers, series
 from matrix_releases import facts
 from matrix_releases.index import File, Index
-from matrix_releases.projects import SINCE, Project, to_unpack
+from matrix_releases.projects import Project, to_unpack
 from matrix_releases.reading import Binary, Listing, binaries_of, is_cached, listing_of
 from matrix_releases.torches import Torches
 
@@ -45,7 +45,8 @@ class ProjectTable:
         self._releases: dict[Version, list[File]] = {}
         for file in sorted(index.files(project.name), key=_order):
             self._releases.setdefault(file.version, []).append(file)
-        self._releases = {version: files for version, files in self._releases.items() if files[0].date >= SINCE}
+        since = project.since
+        self._releases = {version: files for version, files in self._releases.items() if files[0].date >= since}
 
     def rows(self, present: list[Row], *, may_unpack: bool) -> Iterator[Row]:
         """Yield the rows, oldest first. A release in `present` is read again only if its binaries are newly wanted."""
