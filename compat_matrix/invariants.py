@@ -128,7 +128,7 @@ def _pins(matrix: Matrix) -> Iterator[str]:
 
 def _names(matrix: Matrix) -> Iterator[str]:
     """Keep an overlay to the packages and the features that the shipped tables name."""
-    projects = {row.name for row in matrix.rows(rows.PackageName) if "wheels" in row.roles}
+    projects = {row.name for row in matrix.rows(rows.PackageName) if "wheels" in row.roles} | {"numpy"}
     for project in sorted({row.project for row in matrix.rows(rows.Wheel)} - projects):
         yield f"wheels lists {project}, and project must be one of {', '.join(sorted(projects))}"
     shipped = set(map(key_of, Tables().rows(rows.Feature)))

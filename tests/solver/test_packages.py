@@ -19,7 +19,7 @@ def said(plan):
         ("torch xformers==0.0.23", ADA_535, {"torch": "2.1.1+cu121"}),
         ("sglang", ADA_535, {"torch": "2.9.1+cu128", "sglang-kernel": "0.4.1"}),
         ("whisperx", HOPPER, {"torch": "2.8.0+cu128", "ctranslate2": "4.9.5"}),
-        ("torch==2.5.1 whisperx", HOPPER, {"torch": "2.5.1+cu124"}),
+        ("torch==2.7.1 whisperx", HOPPER, {"whisperx": "3.7.2"}),
         ("torchao", ADA_535, {"torchao": "0.16.0", "torch": "2.10.0+cu128"}),
         ("torch==2.14.1 torchao", ADA_535, {"torchao": "0.18.0"}),
         ("torch==2.1.2 bitsandbytes", ADA_535, {"bitsandbytes": "0.45.5"}),
