@@ -26,6 +26,18 @@ _MANIFESTS: dict[ProjectTool, tuple[str, ...]] = {
 }
 
 
+def activation_variables(host: Host) -> list[str]:
+    """Return the variables that name an environment which the user has activated.
+
+    conda activates its base in every shell, so in a project that has an environment, that is no choice.
+    """
+    names = [name for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if host.variables.get(name)]
+    is_base = host.variables.get("CONDA_DEFAULT_ENV") == "base"
+    if is_base and any(host.exists(prefix) for prefix, _ in project_environments(host)):
+        return [name for name in names if name != "CONDA_PREFIX"]
+    return names
+
+
 def project_environments(host: Host) -> Iterator[tuple[str, str]]:
     """Yield where the working folder's project may keep its environment, each with the lock file's name."""
     for project in _projects_around(host, host.working_folder):

@@ -13,7 +13,7 @@ from cudafix.host.machine import Host, no_answer_error
 from cudafix.model.errors import UsageError
 from cudafix.model.facts import Fact, absent, known, unknown
 from cudafix.model.snapshot import PythonEnvironment, unreachable_reason
-from cudafix.probes.projects import project_environments, with_project
+from cudafix.probes.projects import activation_variables, project_environments, with_project
 
 _NAMES = ("bin/python", "bin/python3", "python", "python3", "bin/python2")
 
@@ -107,7 +107,7 @@ def venv_settings(text: str) -> dict[str, str]:
 def _defaults(host: Host) -> Iterator[tuple[str, str]]:
     """Yield the interpreters that the user may mean, likeliest first, each with the variable that names it."""
     search = host.path_list("PATH")
-    active = [(host.variables[name], name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if host.variables.get(name)]
+    active = [(host.variables[name], name) for name in activation_variables(host)]
     # With both set, the one that was activated last is ahead on PATH.
     active.sort(key=lambda pair: search.index(f"{pair[0]}/bin") if f"{pair[0]}/bin" in search else len(search))
     for folder, name in active:

@@ -4,6 +4,7 @@ pixi's Python comes from conda-forge.
 """
 
 import os
+import re
 import sys
 
 import pytest
@@ -215,4 +216,22 @@ def test_undo_changes_nothing_once_the_manifest_has_been_edited(project):
 def test_the_exported_script_repairs_too(project):
     (project.sandbox / "/srv/repair.sh").write_text(project.cudafix("plan", "--format", "sh").out)
     project.sh("sh /srv/repair.sh")
+    assert project.faults() == []
+
+
+def test_an_install_outlasts_the_next_sync(unmade):
+    project = unmade
+    project.create(re.sub(r"(?m)^.*# the framework\n", "", MANIFESTS[project.tool]))
+    before = project.state()
+    assert project.cudafix("install", "torch==2.9.1", "mine", "--yes").status == 0
+    text = project.manifest.read_text()
+    assert "mine" in text and "nvidia" not in text  # dependencies belong in the lock file alone
+    assert "Nothing" in project.cudafix("install", "torch==2.9.1", "mine", "--yes").out
+
+    assert project.cudafix("undo", "--yes").status == 0
+    assert project.state() == before
+
+    assert project.cudafix("install", "torch==2.9.1", "mine", "--yes").status == 0
+    project.sh(f"{CHECKS[project.tool]}; {SYNCS[project.tool]}")
+    assert {"torch-2.9.1+cu128.dist-info", "mine-1.0.dist-info"} <= set(project.packages())
     assert project.faults() == []

@@ -3,10 +3,13 @@
 import base64
 import hashlib
 import os
+import sys
+import venv
 
 import pytest
 
 from cudafix.host.machine import Host
+from cudafix.probes.environments import probe_other_environments
 from cudafix.probes.python import probe_python
 from tests.support.commands import require_root
 
@@ -74,3 +77,29 @@ def test_a_strangers_project_above_is_passed_over(machine):
     os.chown(machine / "/srv/demo/uv.lock", 4321, 4321)
     assert not judged(machine, "/srv/demo/src")
     assert judged(machine, "/srv/demo/src", SUDO_UID="4321")
+
+
+def test_a_project_comes_before_condas_base(machine):
+    locked(machine, "uv")
+    machine.conda(prefix="/srv/conda")
+    base = {"CONDA_PREFIX": "/srv/conda", "CONDA_DEFAULT_ENV": "base"}
+    assert judged(machine, "/srv/demo", **base) == ("/srv/conda", None)
+    machine.venv(prefix="/srv/demo/.venv")
+    assert judged(machine, "/srv/demo", **base) == ("/srv/demo/.venv", "uv")
+    assert judged(machine, "/srv/demo", **base | {"CONDA_DEFAULT_ENV": "mine"}) == ("/srv/conda", None)
+
+
+def test_cudafixs_own_environment_is_neither_judged_nor_offered(tmp_path, monkeypatch):
+    own = tmp_path / "venvs/cudafix"
+    venv.create(own, symlinks=True)
+    host = Host("/", {"HOME": str(tmp_path), "PATH": f"{own}/bin"})
+    host.working_folder = str(tmp_path)
+
+    def is_named():
+        python = probe_python(host, "").value
+        others = [other.python for other in probe_other_environments(host, None)]
+        return bool(python and python.prefix == str(own)), f"{own}/bin/python" in others
+
+    assert is_named() == (True, True)
+    monkeypatch.setattr(sys, "prefix", str(own))
+    assert is_named() == (False, False)

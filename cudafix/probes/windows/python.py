@@ -15,7 +15,7 @@ from cudafix.model.snapshot import EnvironmentKind, OtherEnvironment, Package, P
 from cudafix.model.versions import numbers
 from cudafix.model.windows import Loading
 from cudafix.probes.packages import declared_requirements, distributions
-from cudafix.probes.projects import project_environments, with_project
+from cudafix.probes.projects import activation_variables, project_environments, with_project
 from cudafix.probes.python import venv_settings
 from cudafix.probes.workloads import frameworks_in
 
@@ -173,8 +173,8 @@ def _usual_places(host: WindowsHost) -> list[str]:
 
 
 def _defaults(host: WindowsHost) -> Iterator[tuple[str, str]]:
-    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
-        if host.variables.get(name) and (interpreter := interpreter_in(host, host.absolute(host.variables[name]))):
+    for name in activation_variables(host):
+        if interpreter := interpreter_in(host, host.absolute(host.variables[name])):
             yield interpreter, name
     for folder, lock in project_environments(host):
         if interpreter := interpreter_in(host, folder):
