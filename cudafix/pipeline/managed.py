@@ -4,10 +4,11 @@ import os
 
 from msgspec.structs import replace
 
+from cudafix.actions.base import outside
 from cudafix.actions.packages import TORCH_INDEX
 from cudafix.actions.plan import Plan
 from cudafix.execution.requirement_files import read_project
-from cudafix.host.machine import Host, host_at
+from cudafix.host.machine import host_at
 from cudafix.model.managed import ManagedProject, locked_versions
 from cudafix.model.request import Request
 from cudafix.planning.managed.steps import Subject, through_project
@@ -32,12 +33,12 @@ def in_managed_project(plan: Plan, request: Request, context: CheckContext) -> P
         asked = read_project(request.requirement_files, parse_specs(request.specs), request.root)
         subject = replace(subject, named={spec.name for spec in asked.specs})
         if asked.is_locked:
-            subject = replace(subject, given_lock=_given_lock(request, python.project, host))
+            subject = replace(subject, given_lock=_given_lock(request, python.project))
     return through_project(plan, subject)
 
 
-def _given_lock(request: Request, project: ManagedProject, host: Host) -> str:
+def _given_lock(request: Request, project: ManagedProject) -> str:
     """Return the lock file that -r names, which for the project's folder is the project's own."""
-    own = {host.real(project.folder), host.real(project.lock)}
-    others = [path for path in request.requirement_files if host.real(host.absolute(path)) not in own]
+    own = {os.path.realpath(outside(request.root, path)) for path in (project.folder, project.lock)}
+    others = [path for path in request.requirement_files if os.path.realpath(path) not in own]
     return others[0] if others else project.lock

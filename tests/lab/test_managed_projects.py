@@ -219,19 +219,22 @@ def test_the_exported_script_repairs_too(project):
     assert project.faults() == []
 
 
-def test_an_install_outlasts_the_next_sync(unmade):
+def test_an_install_outlasts_the_next_sync(unmade, tmp_path):
     project = unmade
+    project.mirror.folder = project.mirror.folder.with_name("cu126")
+    project.mirror.folder.mkdir()
+    publish_torch(tmp_path / "cu126", "12.6.77", "9.10.2.21", "+cu126", project.index, project.mirror)
     project.create(re.sub(r"(?m)^.*# the framework\n", "", MANIFESTS[project.tool]))
     before = project.state()
-    assert project.cudafix("install", "torch==2.9.1", "mine", "--yes").status == 0
+    assert project.cudafix("install", "torch==2.9.1+cu126", "mine", "--yes").status == 0
     text = project.manifest.read_text()
     assert "mine" in text and "nvidia" not in text  # dependencies belong in the lock file alone
-    assert "Nothing" in project.cudafix("install", "torch==2.9.1", "mine", "--yes").out
+    assert "Nothing" in project.cudafix("install", "torch==2.9.1+cu126", "mine", "--yes").out
 
     assert project.cudafix("undo", "--yes").status == 0
     assert project.state() == before
 
-    assert project.cudafix("install", "torch==2.9.1", "mine", "--yes").status == 0
+    assert project.cudafix("install", "torch==2.9.1+cu126", "mine", "--yes").status == 0
     project.sh(f"{CHECKS[project.tool]}; {SYNCS[project.tool]}")
-    assert {"torch-2.9.1+cu128.dist-info", "mine-1.0.dist-info"} <= set(project.packages())
+    assert {"torch-2.9.1+cu126.dist-info", "mine-1.0.dist-info"} <= set(project.packages())
     assert project.faults() == []

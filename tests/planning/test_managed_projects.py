@@ -184,3 +184,37 @@ def test_a_framework_that_was_installed_by_hand_enters_the_project(installed_by_
 def test_what_is_locked_as_it_is_installed_needs_no_step(installed_by_hand):
     lock(installed_by_hand.machine, torch="2.9.1+cu128")
     assert installed_by_hand.machine.run("plan", "torch", "--json").json["steps"] == []
+
+
+LOCK = """version = 1
+requires-python = ">=3.10"
+
+[[package]]
+name = "demo"
+version = "0.1"
+source = { virtual = "." }
+dependencies = [{ name = "torch" }, { name = "tqdm" }]
+
+[[package]]
+name = "torch"
+version = "2.9.1+cu128"
+source = { registry = "https://download.pytorch.org/whl/cu128" }
+
+[[package]]
+name = "tqdm"
+version = "4.67.1"
+source = { registry = "https://pypi.org/simple" }
+"""
+
+
+@pytest.mark.parametrize("given", ["/srv/demo", "/srv/demo/uv.lock"])
+def test_the_projects_own_lock_file_is_only_synced(installed_by_hand, given):
+    installed_by_hand.machine.write("/srv/demo/uv.lock", LOCK)
+    given = installed_by_hand.machine / given
+    assert installed_by_hand.edited("plan", "-r", given) == {}
+    assert "sync" in installed_by_hand.step("plan", "-r", given)["commands"][-1]
+
+
+def test_another_lock_file_is_not_poured_into_the_project(installed_by_hand):
+    installed_by_hand.machine.write("/srv/other/uv.lock", LOCK)
+    assert installed_by_hand.step("plan", "-r", installed_by_hand.machine / "/srv/other/uv.lock")["manual"]
