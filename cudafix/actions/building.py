@@ -1,6 +1,7 @@
 """The action that compiles a Python package in its environment, and installs it."""
 
 import shlex
+from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -36,6 +37,11 @@ class BuildPackage(PackageAction, frozen=True, kw_only=True):
     backend: str = ""  # of an editable folder, as its pyproject.toml names it
     backend_path: tuple[str, ...] = ()
     is_isolated: bool = False  # it needs nothing of the environment, and the installer gets its build's requirements
+    is_by_hand: bool = False  # as on Windows, where a build needs Visual Studio's shell
+
+    @property
+    def executable(self) -> bool:
+        return not self.is_by_hand
 
     @property
     def installing(self) -> PythonPackages:
@@ -45,6 +51,12 @@ class BuildPackage(PackageAction, frozen=True, kw_only=True):
     @property
     def is_compiled(self) -> bool:
         return self.built_for != BuiltFor()
+
+    @property
+    def wheel_name(self) -> str:
+        """The file's name, if the address is that of a wheel, which only has to be fetched."""
+        name = unquote(urlsplit(self.address).path).rpartition("/")[2]
+        return name if name.endswith(".whl") and not self.folder else ""
 
     @property
     def source_flags(self) -> Command:
@@ -64,11 +76,11 @@ class BuildPackage(PackageAction, frozen=True, kw_only=True):
 
     def commands(self, root: str) -> list[Command]:
         *writing, build = self.installer_commands()
-        building = self.settings.commands(build) if self.is_compiled else [build]
+        building = self.settings.commands(build) if self.is_compiled and self.executable else [build]
         return [inside(root, command) for command in (*writing, *building)]
 
     def preview(self) -> list[str]:
-        if not self.is_compiled:
+        if not self.is_compiled or self.is_by_hand:
             return []
         lines = [f"{name}={shlex.quote(value)}" for name, value in self.settings.all_variables.items()]
         lines.append(f"MAX_JOBS: one for each core and {self.settings.job_mib / 1024:g} GiB of free memory")

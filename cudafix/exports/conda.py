@@ -2,12 +2,16 @@
 
 import json
 import re
+import shlex
 from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 import compat_matrix
 from cudafix.actions import AnyAction
+from cudafix.actions.building import BuildPackage
 from cudafix.actions.environments import CreateVenv, ExtendActivation
-from cudafix.actions.packages import CondaPackages, PythonPackages
+from cudafix.actions.packages import CondaPackages, PythonPackages, SystemPackages
 from cudafix.actions.pip_arguments import format_flags, location_lines, option_flags
 from cudafix.actions.plan import Plan
 from cudafix.exports.dockerfile import heading
@@ -15,7 +19,8 @@ from cudafix.exports.script import comment
 from cudafix.model.errors import UsageError
 from cudafix.model.request import Request
 from cudafix.model.requirements import PipOptions
-from cudafix.planning.toolkits import conda_specs
+from cudafix.planning.toolkits import conda_has_components, conda_specs
+from cudafix.ui.page import printable
 
 _NOT_FRAMEWORKS = ("driver", "cudnn", "python", "cuda")
 
@@ -25,8 +30,15 @@ def environment_file(plan: Plan, request: Request) -> str:
     if {"caffe", "nvcaffe"} & set(plan.stack):
         raise UsageError("Caffe is built from source, which an environment.yml cannot do.", "Use --format markdown.")
     actions = [step.action for step in plan.steps]
-    needs_system_cuda = not all(map(_changes_only_the_environment, actions))
-    specs = _conda_dependencies(plan, actions, needs_system_cuda, compat_matrix.load(request.overlays))
+    builds = [action for action in actions if isinstance(action, BuildPackage)]
+    compiled = [build for build in builds if build.is_compiled]
+    matrix = compat_matrix.load(request.overlays)
+    # What a build would take from the system, conda supplies.
+    others = [action for action in actions if not _serves_a_build(action, builds)]
+    needs_system_cuda = not all(map(_changes_only_the_environment, others))
+    specs = _conda_dependencies(plan, actions, needs_system_cuda, matrix)
+    if compiled:
+        specs = list(dict.fromkeys([*specs, *_build_specs(compiled[0], matrix)]))
 
     lines = [*heading(plan, request), *comment("Create it with: conda env create --file environment.yml")]
     if not plan.stack.get("python") and any(spec.startswith("cudatoolkit=") for spec in specs):
@@ -35,6 +47,9 @@ def environment_file(plan: Plan, request: Request) -> str:
     if exports:
         lines += comment("This file cannot name the environment's own folder. After activating it, run:")
         lines += exports
+    if builds:
+        lines += comment("Some packages are built from source, against the others. After activating it, run:")
+        lines += map(_build_comment, builds)
 
     name = next((part for part in plan.stack if part not in _NOT_FRAMEWORKS), "cuda")
     lines += [f"name: {json.dumps(f'{name}-env')}", "channels:", '  - "conda-forge"', '  - "nodefaults"']
@@ -63,6 +78,32 @@ def _conda_dependencies(
     if needs_system_cuda:
         specs += conda_specs(plan.stack["cuda"], plan.stack.get("cudnn", ""), matrix)
     return list(dict.fromkeys(specs))
+
+
+def _serves_a_build(action: AnyAction, builds: Sequence[BuildPackage]) -> bool:
+    if any(build.is_compiled for build in builds):
+        return not _changes_only_the_environment(action)
+    return isinstance(action, BuildPackage) or (isinstance(action, SystemPackages) and action.names == ("git",))
+
+
+def _build_specs(build: BuildPackage, matrix: compat_matrix.Matrix) -> list[str]:
+    """Return the compilers for a build, from conda-forge in place of the system's packages."""
+    cuda = build.built_for.cuda
+    if not conda_has_components(cuda, matrix):
+        raise UsageError(f"conda-forge has no nvcc of CUDA {cuda} to build with.", "Use --format dockerfile.")
+    limit = matrix.compiler_limit(cuda)
+    specs = [f"{name}={limit}" if limit else name for name in ("gcc", "gxx")]
+    return [*specs, f"cuda-nvcc={cuda}", f"cuda-libraries-dev={cuda}", f"cuda-version={cuda}"]
+
+
+def _build_comment(build: BuildPackage) -> str:
+    """Return, as a comment, the command for a build. Activation has set the compilers and their flags."""
+    own = [f"{name}={value}" for name, value in build.settings.variables if name not in ("CPATH", "LDFLAGS")]
+    install = replace(build.install, python="python", installer="pip", options=PipOptions())
+    command = replace(build, install=install).installer_commands()[-1]
+    if not build.is_compiled:
+        return f"#   {printable(shlex.join(command))}"
+    return f'#   env CUDA_HOME="$CONDA_PREFIX" {printable(shlex.join([*own, *command]))}'
 
 
 def _changes_only_the_environment(action: AnyAction) -> bool:

@@ -1,6 +1,7 @@
 """Export a stack as a Dockerfile, from the commands of a plan for an empty system."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +11,7 @@ import compat_matrix
 from compat_matrix import Matrix
 from cudafix.actions import AnyAction
 from cudafix.actions.base import Command
+from cudafix.actions.building import BuildPackage
 from cudafix.actions.environments import CreateVenv, ExtendActivation
 from cudafix.actions.nvidia import AddRepository, UnpackArchives
 from cudafix.actions.packages import CondaPackages, PythonPackages, SystemPackages
@@ -71,11 +73,21 @@ def _preamble(image: str, actions: Sequence[AnyAction], in_image: InImage) -> li
 
 def _step_lines(step: Step) -> list[str]:
     lines = comment(step.title)
+    if isinstance(step.action, BuildPackage) and step.action.folder:
+        lines.append(_copy_instruction(step.action.folder))
     preview = step.action.preview()
     if preview:
         for text in (step.reason, *preview):
             lines += comment(text)
     return [*lines, _run_instruction(_commands(step))]
+
+
+def _copy_instruction(folder: str) -> str:
+    """Copy a folder to the same path in the image. The build context is the working folder."""
+    relative = os.path.relpath(folder)
+    if relative.split(os.sep)[0] == os.pardir:
+        raise UsageError(f"A Dockerfile cannot copy {folder}.", "Run cudafix in a folder that holds it.")
+    return f"COPY {json.dumps([relative, folder])}"
 
 
 def _in_image(action: AnyAction, plan: Plan) -> AnyAction:
@@ -89,6 +101,8 @@ def _in_image(action: AnyAction, plan: Plan) -> AnyAction:
         )
     if isinstance(action, CondaPackages):
         return replace(action, tool="micromamba", prefix=_absolute(action.prefix))
+    if isinstance(action, BuildPackage):
+        return replace(action, install=_in_image(action.install, plan))
     if isinstance(action, PythonPackages):
         return replace(action, installer="pip", python=_absolute(action.python))
     return action

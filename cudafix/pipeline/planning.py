@@ -1,7 +1,7 @@
 """Turn a request into a plan: a repair, or the steps to a stack."""
 
 import os
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -21,6 +21,11 @@ from cudafix.planning.stacks import new_environment_of, ready_to_execute
 from cudafix.rules.context import CheckContext
 from cudafix.rules.engine import diagnose
 from cudafix.rules.unreachable import doubt_about
+
+if TYPE_CHECKING:
+    from cudafix.projects.builds import BuildSystem
+    from cudafix.projects.contents import Source
+    from cudafix.projects.project import Project
 
 # The faults that no choice of stack fixes.
 _DEAD_GPU = Selection(
@@ -98,17 +103,16 @@ def unchecked_notes(context: CheckContext) -> list[Note]:
 
 
 def _plan_stack(request: Request, context: CheckContext | None) -> Plan:
-    from cudafix.execution.requirement_files import read_project
+    from cudafix.planning.builds.plans import with_builds
     from cudafix.planning.described import described_target
     from cudafix.planning.pip_options import require_supported
     from cudafix.planning.project_clashes import judged
     from cudafix.planning.project_environments import target_for_project, with_conda_packages
     from cudafix.planning.relaxing import relax, with_offer
     from cudafix.planning.targets import target_for
-    from cudafix.projects import parse_specs
     from cudafix.resolving.plans import plan_project
 
-    project = read_project(request.requirement_files, parse_specs(request.specs), request.root)
+    project, sources = _project_and_sources(request)
     if context:
         _require_whole_environment(context)
         matrix, target = context.matrix, target_for(context, request.python_version)
@@ -121,6 +125,7 @@ def _plan_stack(request: Request, context: CheckContext | None) -> Plan:
     plan = judged(plan_project(request, project, target, matrix), project, target, matrix)
     plan = with_offer(plan, project, target, matrix)
     plan = with_conda_packages(plan, project, target)
+    plan = with_builds(plan, project, sources, target, matrix, context)
     if context:
         plan = replace(plan, notes=(*_dead_gpu_notes(context), *plan.notes))
     plan = ready_to_execute(plan, context, allow_disruption=request.allow_disruption)
@@ -128,6 +133,22 @@ def _plan_stack(request: Request, context: CheckContext | None) -> Plan:
     if context and context.snapshot.windows:
         return _with_path_steps(plan, context)
     return plan
+
+
+def _project_and_sources(request: Request) -> "tuple[Project, dict[Source, BuildSystem]]":
+    """Read what is asked for, and how each of its folders and repositories is built."""
+    from cudafix.execution.building.sources import build_systems
+    from cudafix.execution.requirement_files import read_project
+    from cudafix.planning.builds.plans import implied_specs
+    from cudafix.projects import parse_specs
+
+    specs = parse_specs(request.specs)
+    project = read_project(request.requirement_files, specs, request.root)
+    sources = build_systems(project.sources, request.root, may_fetch=request.resolve and not request.offline)
+    implied = implied_specs(project, sources)
+    if implied:  # the files' lines for PyTorch's index count only beside torch
+        project = read_project(request.requirement_files, [*specs, *implied], request.root)
+    return project, sources
 
 
 def _dead_gpu_notes(context: CheckContext) -> list[Note]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from cudafix.actions.base import Manual
+from cudafix.actions.building import BuildPackage
 from cudafix.actions.environments import CreateVenv, ExtendActivation
 from cudafix.actions.packages import CondaPackages, PackageAction, PythonPackages, SystemPackages
 from cudafix.actions.plan import Step
@@ -29,6 +30,8 @@ def adapt_to_host(context: CheckContext, step: Step) -> Step:
         return _naming_removals(context, step, action)
     if isinstance(action, PythonPackages):
         return _for_python(context, step, action)
+    if isinstance(action, BuildPackage):
+        return _for_build(context, step, action)
     if isinstance(action, CondaPackages):
         return _for_conda(context, step, action)
     if isinstance(action, CreateVenv | ExtendActivation):
@@ -46,6 +49,15 @@ def from_folder(steps: Iterable[Step], folder: str) -> tuple[Step, ...]:
             step = replace(step, action=replace(step.action, offline=folder))
         offline.append(step)
     return tuple(offline)
+
+
+def _for_build(context: CheckContext, step: Step, action: BuildPackage) -> Step:
+    """Adapt a build as the plain install that it stands for."""
+    adapted = _for_python(context, replace(step, action=action.install), action.install)
+    if not isinstance(adapted.action, PythonPackages):
+        has_commands = bool(adapted.action.commands("/"))
+        return replace(adapted, action=Manual(tuple(map(tuple, action.commands("/"))) if has_commands else ()))
+    return replace(adapted, action=replace(action, install=adapted.action))
 
 
 def _for_conda(context: CheckContext, step: Step, action: CondaPackages) -> Step:

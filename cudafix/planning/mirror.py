@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from cudafix.actions.base import Manual
+from cudafix.actions.building import BuildPackage
 from cudafix.actions.nvidia import AddRepository, UnpackArchives
 from cudafix.actions.packages import TORCH_INDEX, PythonPackages
 from cudafix.actions.plan import Step
@@ -36,6 +37,9 @@ def _redirected(step: Step, variables: Mapping[str, str]) -> Step:
         address = mirror.strip().rstrip("/").removesuffix("/compute")
         server = _checked("CUDAFIX_NVIDIA_MIRROR", address, "compute/cuda, as in https://mirror.example/nvidia")
         return replace(step, action=replace(action, server=server))
+    if isinstance(action, BuildPackage):
+        install = _redirected(replace(step, action=action.install), variables).action
+        return replace(step, action=replace(action, install=install))
     if isinstance(action, PythonPackages):
         options = replace(
             action.options,

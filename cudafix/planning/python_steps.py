@@ -1,7 +1,5 @@
 """Write the steps that put a solution's packages into an environment."""
 
-import shlex
-
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -145,20 +143,20 @@ class PythonSteps:
     def _is_coming(self, pick: Pick) -> bool:
         """Whether a step is to install a GPU package that was asked for, and that is not there yet."""
         is_there = self.installed.get(pick.release.project, "").partition("+")[0] == pick.release.version
-        return not (is_there or pick.owner or self._is_left_out(pick.name) or has_trait(pick.name, "passed-on"))
+        return not (is_there or pick.owner or self._is_built_later(pick.name) or has_trait(pick.name, "passed-on"))
 
     def _is_satisfied(self, requirement: str) -> bool:
         return is_satisfied(requirement, self.environment, self.target)
 
-    def _is_left_out(self, name: str) -> bool:
-        """Whether a package has to be compiled for the GPU, against a framework that this plan installs or none."""
+    def _is_built_later(self, name: str) -> bool:
+        """Whether a step of its own compiles a package for the GPU, against this plan's framework or none."""
         return has_trait(name, "source-only") and EXTENSIONS[name].framework in ("", *self.context.frameworks)
 
     def _other_requirements(self) -> list[str]:
         """Return the caps that the frameworks need, and the rest of what the user asked for."""
         request = self.solution.request
         requirements = [pin.requirement for build in self.builds for pin in caps(build, request, self.matrix)]
-        requirements += [str(spec) for spec in pinned_specs(self.solution) if not self._is_left_out(spec.name)]
+        requirements += [str(spec) for spec in pinned_specs(self.solution) if not self._is_built_later(spec.name)]
         return [*requirements, *library_requirements(self.solution, self.matrix), *self.nvcc.requirements]
 
     def _has_extra(self, build: Build) -> bool:
@@ -293,13 +291,6 @@ class PythonSteps:
         if self.torch and self.torch in self.changed:
             notes += self._dependents_notes(self.torch) + self._prebuilt_notes(self.torch)
         notes += [*package_remarks(self.solution, self.target), *self.nvcc.notes]
-        asked = self.solution.request.other_packages
-        left_out = [shlex.quote(str(spec)) for spec in asked if self._is_left_out(spec.name)]
-        if left_out:
-            notes.append(
-                f"Left out, since PyPI has only source to compile against torch: {' '.join(left_out)}. Afterwards get "
-                f"nvcc with `cudafix install cuda=={self.cuda}`, and install that with pip's --no-build-isolation."
-            )
         return notes
 
     def _dependents_notes(self, build: Build) -> list[str]:
@@ -334,7 +325,7 @@ class PythonSteps:
         """Name the requested packages whose wheels are each built for one release of a framework."""
         compiled = _compiled_against(build)
         asked = [spec.name for spec in self.solution.request.other_packages]
-        prebuilt = [name for name in asked if name in compiled and not self._is_left_out(name)]
+        prebuilt = [name for name in asked if name in compiled and not self._is_built_later(name)]
         prebuilt = [name for name in prebuilt if not has_trait(name, "tabled")]
         if not prebuilt:
             return []

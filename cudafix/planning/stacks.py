@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from cudafix.actions.building import BuildPackage
 from cudafix.actions.environments import CreateVenv, ExtendActivation
 from cudafix.actions.packages import CondaPackages, PythonPackages
 from cudafix.actions.plan import Plan, Step, in_order, in_sequence
@@ -16,7 +17,7 @@ def ready_to_execute(plan: Plan, context: CheckContext | None, *, allow_disrupti
     """
     groups: dict[str, list[Step]] = {"system": [], "environment": [], "last": []}
     for step in plan.steps:
-        if isinstance(step.action, PythonPackages | CondaPackages | CreateVenv | ExtendActivation):
+        if isinstance(step.action, PythonPackages | BuildPackage | CondaPackages | CreateVenv | ExtendActivation):
             group = "environment"
         elif step.reboots:
             group = "last"

@@ -57,7 +57,6 @@ def project_of(contents: Contents, paths: Sequence[str], asked: Sequence[Spec] =
     """
     options = contents.options.result()
     notes = [*contents.notes, *contents.options.notes, *(f"Not judged: {text}" for text in contents.unjudged)]
-    notes += [f"{source.where} names {source.written}, which the plan leaves to you." for source in contents.sources]
     if options.require_hashes:
         _require_complete_lock(contents)
     from_sources = {source.name for source in contents.sources if not source.marker}

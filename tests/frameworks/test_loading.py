@@ -53,8 +53,8 @@ def test_an_extension_for_another_torch_is_not_given_another_cuda(venv_machine, 
     venv_machine.torch()
     extension(venv_machine, "flash_attn", version, "libtorch_python.so", f"libcudart.so.{cudart}")
     assert venv_machine.faults() == [("framework.package-conflict", "error")]
-    (rebuild,) = venv_machine.commands()
-    assert rebuild.endswith("--no-build-isolation --no-binary flash-attn flash-attn==2.8.3")
+    (command,) = venv_machine.commands()
+    assert command.endswith("uninstall --yes flash-attn")  # which has no kernels for this T4
 
 
 def test_of_one_library_for_each_cuda_only_one_counts(venv_machine):

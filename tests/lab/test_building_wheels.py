@@ -125,6 +125,17 @@ def test_a_repository_is_built(environment, folder):
 
 
 @with_both
+def test_a_wheel_at_an_address_is_installed_with_what_it_requires(environment, index):
+    wheel = index.wheel("ready", "1.0+cu12", "einops", "torch", also={"ready-1.0+cu12.data/data/share/ready": "yes"})
+    address = f"{index.address}/ready/{wheel.name}"
+    before = fingerprint(environment.prefix)
+    assert execute(build_step(environment, f"ready @ {address}", address=address, is_isolated=True)).failure == ""
+    assert environment.packages == ["einops-0.8", "ready-1.0+cu12", "torch-2.7.1"]
+    assert (environment.prefix / "share/ready").read_text() == "yes"
+    assert undo().problems == [] and fingerprint(environment.prefix) == before
+
+
+@with_both
 def test_the_exported_commands_build_the_same(environment):
     for command in build_step(environment).action.commands("/"):
         subprocess.run(command, check=True)

@@ -39,7 +39,7 @@ def test_requirements_as_people_save_them(encoding, newline):
         Spec("transformers", ">=4.40", marker='sys_platform == "linux"', extras=("torch",)),
         Spec("torch", cuda="11.8"),
     )
-    assert [note.split()[:2] for note in result.notes] == [["Line", "7"], ["Line", "7"], ["The", "chosen"]]
+    assert [note.split()[:2] for note in result.notes] == [["Line", "7"], ["The", "chosen"]]
 
 
 def test_includes_are_relative_and_constraints_only_narrow():

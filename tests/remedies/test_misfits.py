@@ -88,13 +88,20 @@ def test_torch_is_not_moved_for_a_package_that_the_matrix_lacks(beside_torch):
     assert beside_torch.commands() == []
 
 
-def test_a_source_only_package_gets_its_build_command(beside_torch):
+def test_a_package_with_no_kernels_for_the_gpu_is_not_built_again(beside_torch):
     extension(beside_torch, "flash-attn", "2.8.3", "torch", cudart="11.0")
-    (step,) = beside_torch.plan().steps
-    assert step.manual
-    assert " ".join(step.action.commands("/")[0]) == (
-        f"env FLASH_ATTENTION_FORCE_BUILD=TRUE TORCH_CUDA_ARCH_LIST=7.5 {PIP} install --force-reinstall "
-        "--no-cache-dir --no-deps --no-build-isolation --no-binary flash-attn flash-attn==2.8.3"
+    assert beside_torch.commands() == [f"{PIP} uninstall --yes flash-attn"]
+
+
+def test_a_source_only_package_is_built_again(machine):
+    equip(machine, A100).torch()
+    extension(machine, "flash-attn", "2.8.3", "torch", cudart="11.0")
+    *tools, build = machine.plan().steps
+    assert not build.manual and any("CUDA 12.6" in step.title for step in tools)
+    assert ("FLASH_ATTENTION_FORCE_BUILD", "TRUE") in build.action.settings.variables
+    assert " ".join(build.action.installer_commands()[-1]) == (
+        f"{PIP} install --force-reinstall --no-deps flash-attn==2.8.3 "
+        "--no-build-isolation --no-binary flash-attn --no-cache-dir"
     )
 
 

@@ -24,10 +24,11 @@ _FETCH_SECONDS = 60
 
 
 def build_systems(sources: Iterable[Source], root: str, *, may_fetch: bool) -> dict[Source, BuildSystem]:
-    """Return how each source that is no wheel is built. Without `may_fetch`, a remote one is known only by its name."""
+    """Return how each source is built. Without `may_fetch`, a remote one is known only by its name."""
     found = {}
     for source in sources:
         if source.is_wheel:
+            found[source] = BuildSystem()
             continue
         texts = None
         if source.folder:

@@ -45,7 +45,7 @@ class WheelBuilder(PackageManager[BuildPackage]):
         return self._installer(self.action.installing).place
 
     def preview(self, *, after_others: bool = False) -> TransactionPreview:
-        return not_yet("Only the build tells what else it requires. That is installed with it.", self.place)
+        return not_yet("What else it requires is known once it is built or fetched, and installed with it.", self.place)
 
     def build(self) -> BuiltWheel:
         """Build the wheel, which changes nothing in the environment."""
@@ -56,6 +56,8 @@ class WheelBuilder(PackageManager[BuildPackage]):
             variables["DIST_EXTRA_CONFIG"] = self._write_setuptools_settings(folders.work)
         command = self._command(installer, folders)
         run_build(self.runner, command, self.action.settings, owner_of=self.place, variables=variables)
+        if self.action.wheel_name and installer.action.installer == "uv":
+            self._pack_again(folders.wheels)
         return self._read_wheel(folders.wheels)
 
     def installers(self, wheel: BuiltWheel) -> list[PythonManager]:
@@ -93,6 +95,19 @@ class WheelBuilder(PackageManager[BuildPackage]):
         with self.runner.tree(self.place) as tree, open(tree.native(path), "xb") as file:
             file.write(os.fsencode(f"[build]\nbuild_base = {escaped}/build\n[egg_info]\negg_base = {escaped}\n"))
         return path
+
+    def _pack_again(self, cache: str) -> None:
+        """Make a file of the wheel that uv has fetched, since its cache holds it only unpacked."""
+        with self.runner.tree(self.place) as tree:
+            marks = [path for path in tree.descendants(cache) if path.endswith(".dist-info/WHEEL")]
+            if not marks:
+                return
+            top = os.path.dirname(os.path.dirname(min(marks, key=lambda path: path.count(os.sep))))
+            files = [path for path in tree.descendants(top) if not tree.is_folder(path)]
+            packed = tree.native(os.path.join(cache, self.action.wheel_name))
+            with zipfile.ZipFile(packed, "x", strict_timestamps=False) as archive:
+                for path in files:
+                    archive.write(tree.native(path), os.path.relpath(path, top))
 
     def _read_wheel(self, folder: str) -> BuiltWheel:
         with self.runner.tree(self.place) as tree:

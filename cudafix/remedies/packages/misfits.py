@@ -1,4 +1,4 @@
-"""Give a package the release that suits its environment, the PyTorch that suits it, or the command to rebuild it."""
+"""Give a package the release that suits its environment, the PyTorch that suits it, or a new build."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ from cudafix.model.versions import series
 from cudafix.planning.environments import pip_step
 from cudafix.planning.targets import target_for
 from cudafix.remedies.packages.realignment import Choice, Realignment, realignment
-from cudafix.remedies.packages.rebuilding import is_built_from_source, rebuild_step
+from cudafix.remedies.packages.rebuilding import is_mended_by_building, rebuild_steps
 from cudafix.remedies.packages.torch_addons import companion_steps
 from cudafix.remedies.steps import advice_step, by_hand, fixing, pip_steps
 from cudafix.rules.context import CheckContext
@@ -48,8 +48,8 @@ def for_misfit(context: CheckContext, finding: Finding, fault: Misfit) -> Iterat
         yield from companion_steps(context, finding, package)
     elif context.matrix.has_feature(package.name, "placeholder-on-pypi", package.version):
         yield _placeholder_step(context, finding, package.name, environment)
-    elif is_built_from_source(package) and fault.cause != "cudnn":
-        yield rebuild_step(context, finding, package, environment)
+    elif is_mended_by_building(context, fault):
+        yield from rebuild_steps(context, finding, package, environment)
     else:
         steps = _index_steps(context, finding, fault, environment)
         yield from steps or [_dead_end(context, finding, fault, environment)]

@@ -1,52 +1,48 @@
-"""Write the command that compiles an extension against the installed PyTorch."""
+"""Compile an extension again, against the installed PyTorch."""
 
+from cudafix.actions.building import BuiltFor
 from cudafix.actions.plan import Step
 from cudafix.frameworks.names import extensions_with
 from cudafix.model.findings import Finding
+from cudafix.model.requirements import PipOptions
 from cudafix.model.snapshot import Package
 from cudafix.model.versions import series
+from cudafix.planning.builds.recipes import recipe_for
+from cudafix.planning.builds.steps import BuildPlanner
+from cudafix.planning.builds.wanted import Wanted
+from cudafix.planning.environments import pip_step
 from cudafix.planning.targets import target_for
-from cudafix.remedies.steps import by_hand
+from cudafix.remedies.steps import advice_step, by_hand, fixing
 from cudafix.rules.context import CheckContext
+from cudafix.rules.packages.misfits import Misfit
 from cudafix.rules.packages.subjects import capabilities, framework
 from cudafix.solver.releases import is_newer
 from cudafix.solver.target import Environment
 
-# Without these, their setup.py downloads a wheel by PyTorch's version, which may be the very one that fails.
-_FORCE_BUILD = {
-    "flash-attn": "FLASH_ATTENTION_FORCE_BUILD",
-    "mamba-ssm": "MAMBA_FORCE_BUILD",
-    "causal-conv1d": "CAUSAL_CONV1D_FORCE_BUILD",
-}
+
+def is_mended_by_building(context: CheckContext, fault: Misfit) -> bool:
+    name = fault.package.name
+    if name not in extensions_with("source-only") or fault.cause == "cudnn":
+        return False
+    return fault.cause != "kernels" or all(sm >= recipe_for(name).lowest_sm for sm in capabilities(context))
 
 
-def is_built_from_source(package: Package) -> bool:
-    return package.name in extensions_with("source-only")
-
-
-def rebuild_step(context: CheckContext, finding: Finding, package: Package, environment: Environment) -> Step:
-    """Return the manual step that builds a package again, and leaves every other as it is."""
-    name, version = package.name, _version_to_build(context, package)
-    if environment.kind == "uv":
-        command = ["uv", "pip", "install", "--python", environment.interpreter, "--reinstall", "--no-cache"]
-    else:  # its cache may hold the wheel that was built for the other PyTorch
-        command = [environment.interpreter, "-m", "pip", "install", "--force-reinstall", "--no-cache-dir"]
-    command += ["--no-deps", "--no-build-isolation", "--no-binary", name, f"{name}=={version}"]
-    variables = {_FORCE_BUILD[name]: "TRUE"} if name in _FORCE_BUILD else {}
-    if capabilities(context):
-        variables["TORCH_CUDA_ARCH_LIST"] = ";".join(f"{sm // 10}.{sm % 10}" for sm in capabilities(context))
-    settings = [f"{variable}={value}" for variable, value in variables.items()]
-
-    reason = f"{finding.summary}, and PyPI has only its source. The build needs a C++ compiler, ninja and nvcc"
-    torch = framework(context, "torch")
-    if torch and torch.cuda.value:
-        reason += f", which `cudafix install cuda=={series(torch.cuda.value)}` supplies"
-    reason += ". If it runs out of memory, set MAX_JOBS lower."
-    if settings and context.snapshot.windows:
-        reason += f" First set {' and '.join(settings)}."
-    elif settings:
-        command = ["env", *settings, *command]
-    return by_hand(finding, f"Build {name} {version} for this PyTorch and GPU", reason, tuple(command))
+def rebuild_steps(context: CheckContext, finding: Finding, package: Package, environment: Environment) -> list[Step]:
+    """Return the steps that get the build tools, and build a package again."""
+    torch = environment.frameworks.get("torch")
+    if not torch or not torch.cuda:
+        return [advice_step(finding, "It can be built only once there is a PyTorch for CUDA.")]
+    lowest_sm = recipe_for(package.name).lowest_sm
+    if capabilities(context) and max(capabilities(context)) < lowest_sm:
+        reason = f"{finding.summary}. No build would help, as it has no kernels for a GPU before sm_{lowest_sm}."
+        command = pip_step("", "", "remove", [package.name], environment).action.commands("/")[0]
+        return [by_hand(finding, f"Uninstall {package.name}", reason, tuple(command))]
+    target, version = target_for(context), _version_to_build(context, package)
+    built_for = BuiltFor(torch=torch.version, cuda=torch.cuda, sms=target.sms)
+    planner = BuildPlanner(built_for, environment, target, context.matrix, context, PipOptions())
+    wanted = Wanted(name=package.name, requirement=f"{package.name}=={version}", version=version)
+    steps = planner.steps([wanted], f"{finding.summary}, and PyPI has only its source.")
+    return [fixing(finding, step) for step in steps]
 
 
 def _version_to_build(context: CheckContext, package: Package) -> str:
