@@ -44,12 +44,20 @@ def run_rules(context: CheckContext) -> Diagnosis:
                 if isinstance(result, Skip):
                     skipped.append(result)
                 elif not doubt_about(context.snapshot, result.id):
-                    findings.setdefault(result.key, result)
+                    findings[result.key] = _worse(findings.get(result.key, result), result)
         except Unknown as error:
             skipped += [Skip(fault, str(error)) for fault in rule.ids]
     skipped += unreachable_skips(context.snapshot)
     ordered = sorted(_fold_effects(list(findings.values())), key=lambda finding: SEVERITIES.index(finding.severity))
     return Diagnosis(tuple(ordered), tuple(dict.fromkeys(skipped)))
+
+
+def _worse(first: Finding, second: Finding) -> Finding:
+    """Return the more severe of two findings with one key, or else the first. It explains what either does."""
+    if first is second:
+        return first
+    worse = min(first, second, key=lambda finding: SEVERITIES.index(finding.severity))
+    return replace(worse, explains=tuple(dict.fromkeys(first.explains + second.explains)))
 
 
 def _fold_effects(findings: list[Finding]) -> list[Finding]:

@@ -238,3 +238,15 @@ def test_a_record_without_symbols_skips_only_that_check(linked):
     replayed = CheckContext(snapshot, context.matrix)
     assert [skip.id for skip in diagnose(replayed).skipped if skip not in live] == ["library.symbol-missing"]
     assert links(replayed, "torch") is None
+
+
+def test_an_optional_binarys_warning_does_not_hide_an_error_of_its_package(linked):
+    c10 = library("libc10.so")
+    files = {
+        "torchvision/_C.so": library("", against=[c10, shared_object("libcudart.so.11.0")]),
+        "torchvision/image.so": library("", uses=["_ZN3c104cuda9SetDeviceEi"], against=[c10]),
+    }
+    linked.wheel("torchvision", "0.19.0", files, ["torch==2.4.0"])
+    assert linked.faults() == [("framework.package-conflict", "error")]
+    assert "The same fix covers this: libcudart.so.11.0" in linked.said()
+    assert len(linked.commands()) == 1
