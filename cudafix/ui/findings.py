@@ -15,9 +15,7 @@ def show_findings(page: Page, findings: Sequence[Finding]) -> None:
     """Show the findings, grouped by fault and severity."""
     kinds: dict[tuple[str, str, str], list[Finding]] = {}
     for finding in findings:
-        # Packages conflict for many reasons, so no such finding stands for another.
-        apart = finding.subject if finding.id.startswith("framework.") else ""
-        kinds.setdefault((finding.id, finding.severity, apart), []).append(finding)
+        kinds.setdefault((finding.id, finding.severity, _sets_apart(finding)), []).append(finding)
     for alike in kinds.values():
         if len(alike) <= _MOST_IN_FULL:
             for finding in alike:
@@ -28,6 +26,13 @@ def show_findings(page: Page, findings: Sequence[Finding]) -> None:
             page.prose(f"The same goes for {len(rest)} more:", 2)
             for finding in rest:
                 page.prose(finding.subject, 4)
+
+
+def _sets_apart(finding: Finding) -> str:
+    """Return what another finding of the same fault must share, for this one to stand for it."""
+    if finding.id.startswith("framework."):  # packages conflict for many reasons
+        return finding.subject
+    return finding.advice if finding.id == "library.missing" else ""
 
 
 def show_skipped(page: Page, skipped: Sequence[Skip]) -> None:

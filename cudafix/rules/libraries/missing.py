@@ -3,6 +3,7 @@
 import posixpath
 import stat
 from collections.abc import Iterator
+from dataclasses import replace
 
 from msgspec import Struct
 
@@ -72,7 +73,22 @@ def missing_findings(context: CheckContext) -> Iterator[Finding]:
         yield _not_on_path(context, found)
     for dependencies in absent.values():
         yield _missing(context, dependencies)
+    yield from _lost_cudnn_parts(context)
     yield from _root_only(context)
+
+
+def _lost_cudnn_parts(context: CheckContext) -> Iterator[Finding]:
+    """Warn of parts of cuDNN that their package has lost. Some builds come without them, so only that shows a fault."""
+    lost: dict[str, list[ElfDependency]] = {}
+    for dependency in context.dependencies():
+        if dependency.lookup.not_found and not dependency.lookup.required and dependency.name.startswith("libcudnn_"):
+            owner = _lost_by(context, dependency)
+            if owner:
+                lost.setdefault(owner.name, []).append(dependency)
+    for dependencies in lost.values():
+        finding = _missing(context, dependencies)
+        effect = "cuDNN opens its parts at first use, so only the operations that need one of these fail."
+        yield replace(finding, severity="warning", evidence=(*finding.evidence, effect))
 
 
 def _unexplained_failures(context: CheckContext) -> list[ElfDependency]:
