@@ -19,7 +19,7 @@ from tests.support.real_environment import RealEnvironment
 
 @pytest.fixture
 def environment(case: Case, sandbox):
-    built("stubs")
+    built("torch")
     if case.has_toolkit and not Path("/usr/local/cuda/bin/nvcc").exists():
         pytest.skip("needs a toolkit in /usr/local/cuda")
     folder = Path(tempfile.mkdtemp(prefix="packages-", dir=LAB))

@@ -40,8 +40,11 @@ class Broken(Case):
 
 
 TORCH = (("torch", "*"),)
-TORCH_AND_NUMPY = (*TORCH, ("cuda-13", "numpy*"), ("cuda-13", "packaging*"))
-CUDA_12_WHEELS = (("cuda-12", "nvidia*"),)
+NUMPY_2 = ("numpy>=2", "packaging")
+CUDA_12_WHEELS = tuple(
+    f"nvidia-{name}-cu12"
+    for name in ("cublas", "cuda-nvrtc", "cuda-runtime", "cudnn", "cufft", "curand", "cusolver", "cusparse")
+)
 CUDA_12_FOLDERS = {
     "LD_LIBRARY_PATH": ":".join(
         f"$SITE/nvidia/{name}/lib" for name in ("cublas", "cudnn", "cuda_nvrtc", "cuda_runtime")
@@ -120,7 +123,8 @@ NO_COMPILER = "apt-get -qq remove '^gcc(-[0-9]+)?$' '^clang(-[0-9]+)?$'"
 BUILT_FOR_ANOTHER_TORCH = [
     Broken(
         name="torchcodec-0.7.0",
-        packages_of=TORCH_AND_NUMPY,
+        packages_of=TORCH,
+        install=NUMPY_2,
         force=("torchcodec==0.7.0",),
         has_ffmpeg=True,
         judge=TORCHCODEC,
@@ -130,7 +134,8 @@ BUILT_FOR_ANOTHER_TORCH = [
     ),
     Broken(
         name="xformers-0.0.30",
-        packages_of=TORCH_AND_NUMPY,
+        packages_of=TORCH,
+        install=NUMPY_2,
         force=("xformers==0.0.30",),
         judge=XFORMERS,
         complaint="xFormers can't load",
@@ -140,7 +145,8 @@ BUILT_FOR_ANOTHER_TORCH = [
     ),
     Broken(
         name="torchvision-0.22.0",
-        packages_of=(*TORCH_AND_NUMPY, ("cuda-13", "[Pp][Ii][Ll]*")),
+        packages_of=TORCH,
+        install=(*NUMPY_2, "pillow"),
         force=("torchvision==0.22.0",),
         judge=TORCHVISION,
         complaint="torchvision::nms",
@@ -149,7 +155,8 @@ BUILT_FOR_ANOTHER_TORCH = [
     ),
     Broken(
         name="torchaudio-2.9.1",
-        packages_of=TORCH_AND_NUMPY,
+        packages_of=TORCH,
+        install=NUMPY_2,
         force=("torchaudio==2.9.1",),
         judge=TORCHAUDIO,
         complaint="libtorchaudio.so",
@@ -158,7 +165,8 @@ BUILT_FOR_ANOTHER_TORCH = [
     ),
     Broken(
         name="torchaudio-2.5.1-of-the-old-abi",
-        packages_of=TORCH_AND_NUMPY,
+        packages_of=TORCH,
+        install=NUMPY_2,
         force=("torchaudio==2.5.1",),
         judge=TORCHAUDIO,
         complaint="libtorchaudio.so",
@@ -167,7 +175,8 @@ BUILT_FOR_ANOTHER_TORCH = [
     ),
     Broken(
         name="torchtext-0.18.0-of-the-old-abi",
-        packages_of=TORCH_AND_NUMPY,
+        packages_of=TORCH,
+        install=NUMPY_2,
         force=("torchtext==0.18.0",),
         judge=Runs("import torchtext"),
         complaint="libtorchtext.so",
@@ -177,7 +186,8 @@ BUILT_FOR_ANOTHER_TORCH = [
     ),
     Broken(
         name="bitsandbytes-0.45.5",
-        packages_of=TORCH_AND_NUMPY,
+        packages_of=TORCH,
+        install=NUMPY_2,
         force=("bitsandbytes==0.45.5",),
         judge=BITSANDBYTES,
         complaint="libbitsandbytes_cuda130.so",
@@ -243,8 +253,10 @@ DAMAGED_WHEELS = [
     ),
     Broken(
         name="onnxruntime-over-onnxruntime-gpu",
-        packages_of=CUDA_12_WHEELS,
-        install=("onnxruntime-gpu==1.22.0",),
+        install=(
+            *CUDA_12_WHEELS,
+            "onnxruntime-gpu==1.22.0",
+        ),
         force=("onnxruntime==1.22.0",),
         judge=ONNX_RUNTIME,
         complaint="no CUDAExecutionProvider",
@@ -256,9 +268,7 @@ DAMAGED_WHEELS = [
 OPENED_AT_RUN_TIME = [
     Broken(
         name="ctranslate2-4.5.0-without-cudnn",
-        packages_of=CUDA_12_WHEELS,
-        uninstall=("nvidia-cudnn-cu12",),
-        install=("ctranslate2==4.5.0", "setuptools<80"),
+        install=("nvidia-cublas-cu12", "ctranslate2==4.5.0", "setuptools<80"),
         variables={"LD_LIBRARY_PATH": "$SITE/nvidia/cublas/lib"},
         judge=CTRANSLATE2,
         complaint="libcudnn_ops.so.9",
@@ -267,8 +277,7 @@ OPENED_AT_RUN_TIME = [
     ),
     Broken(
         name="ctranslate2-4.5.0-with-cudnn-off-the-path",
-        packages_of=CUDA_12_WHEELS,
-        install=("ctranslate2==4.5.0", "setuptools<80"),
+        install=(*CUDA_12_WHEELS, "ctranslate2==4.5.0", "setuptools<80"),
         variables={"LD_LIBRARY_PATH": "$SITE/nvidia/cublas/lib"},
         judge=CTRANSLATE2,
         complaint="libcudnn_ops.so.9",
@@ -277,8 +286,7 @@ OPENED_AT_RUN_TIME = [
     ),
     Broken(
         name="ctranslate2-4.4.0-with-cudnn-9",
-        packages_of=CUDA_12_WHEELS,
-        install=("ctranslate2==4.4.0", "setuptools<80"),
+        install=(*CUDA_12_WHEELS, "ctranslate2==4.4.0", "setuptools<80"),
         variables=CUDA_12_FOLDERS,
         judge=CTRANSLATE2,
         complaint="libcudnn_ops_infer.so.8",
@@ -287,8 +295,10 @@ OPENED_AT_RUN_TIME = [
     ),
     Broken(
         name="cupy-13-with-wheels-off-the-path",
-        packages_of=CUDA_12_WHEELS,
-        install=("cupy-cuda12x==13.6.0",),
+        install=(
+            *CUDA_12_WHEELS,
+            "cupy-cuda12x==13.6.0",
+        ),
         judge=CUPY,
         complaint="libcublas.so.12",
         fault="library.not-on-path",
@@ -313,7 +323,6 @@ OPENED_AT_RUN_TIME = [
     ),
     Broken(
         name="jax-with-an-old-nvjitlink-wheel",
-        packages_of=CUDA_12_WHEELS,
         install=("jax[cuda12]",),
         force=("nvidia-nvjitlink-cu12==12.1.105",),
         judge=JAX,
@@ -323,7 +332,6 @@ OPENED_AT_RUN_TIME = [
     ),
     Broken(
         name="jax-with-an-old-nvjitlink-on-the-path",
-        packages_of=CUDA_12_WHEELS,
         install=("jax[cuda12]",),
         scripts=(
             "uv pip install --quiet --python $ENV/bin/python --target $ENV/../old nvidia-nvjitlink-cu12==12.1.105",
@@ -340,7 +348,8 @@ OPENED_AT_RUN_TIME = [
 SYSTEM_LIBRARIES = [
     Broken(
         name="torchcodec-0.14.0-without-ffmpeg",
-        packages_of=TORCH_AND_NUMPY,
+        packages_of=TORCH,
+        install=NUMPY_2,
         force=("torchcodec==0.14.0",),
         judge=TORCHCODEC,
         complaint="FFmpeg",
@@ -381,8 +390,7 @@ NUMPY = [
     ),
     Broken(
         name="cupy-12-with-numpy-2",
-        packages_of=CUDA_12_WHEELS,
-        install=("numpy>=2", "fastrlock"),
+        install=(*CUDA_12_WHEELS, "numpy>=2", "fastrlock"),
         force=("cupy-cuda12x==12.3.0",),
         variables={
             "LD_LIBRARY_PATH": ":".join(
@@ -409,7 +417,8 @@ NUMPY = [
 KERNELS = [
     Broken(
         name="sglang-kernel-on-a-t4",
-        packages_of=TORCH_AND_NUMPY,
+        packages_of=TORCH,
+        install=NUMPY_2,
         force=("sglang-kernel==0.4.10",),
         gpu="T4",
         judge=HasKernels("sgl_kernel/sm100/common_ops.abi3.so"),
@@ -430,8 +439,10 @@ KERNELS = [
     ),
     Broken(
         name="ctranslate2-with-ptx-newer-than-the-driver",
-        packages_of=CUDA_12_WHEELS,
-        install=("ctranslate2==4.9.5",),
+        install=(
+            *CUDA_12_WHEELS,
+            "ctranslate2==4.9.5",
+        ),
         variables=CUDA_12_FOLDERS,
         gpu="H100",
         driver="535.183.01",
@@ -445,7 +456,8 @@ KERNELS = [
 COMPILED_AT_RUN_TIME = [
     Broken(
         name="triton-without-a-c-compiler",
-        packages_of=TORCH_AND_NUMPY,
+        packages_of=TORCH,
+        install=NUMPY_2,
         force=("fla-core",),
         scripts=(NO_COMPILER,),
         judge=TRITON,
@@ -456,7 +468,8 @@ COMPILED_AT_RUN_TIME = [
     Broken(
         name="triton-without-python-h",
         python="/usr/bin/python3.11",
-        packages_of=TORCH_AND_NUMPY,
+        packages_of=TORCH,
+        install=NUMPY_2,
         force=("fla-core",),
         scripts=("apt-get -qq remove libpython3.11-dev",),
         judge=TRITON,
@@ -491,38 +504,43 @@ HEALTHY = [
     Healthy(name="torch-without-a-c-compiler", packages_of=TORCH, scripts=(NO_COMPILER,), judge=IMPORTS_TORCH),
     Healthy(
         name="torch-with-its-newest-extensions",
-        packages_of=(("cuda-13", "*"),),
-        uninstall=("xformers",),
+        packages_of=TORCH,
+        install=("torch==2.14.1", "torchvision", "bitsandbytes", "cupy-cuda13x", "onnxruntime-gpu"),
         judge=Runs("\n".join(each.code for each in (TORCHVISION, BITSANDBYTES, ONNX_RUNTIME, CUPY))),
     ),
     Healthy(
         name="torchaudio-of-the-stable-abi",
-        packages_of=TORCH_AND_NUMPY,
+        packages_of=TORCH,
+        install=NUMPY_2,
         force=("torchaudio==2.11.0",),
         judge=TORCHAUDIO,
     ),
     Healthy(
         name="torchcodec-with-one-ffmpeg",
-        packages_of=TORCH_AND_NUMPY,
+        packages_of=TORCH,
+        install=NUMPY_2,
         force=("torchcodec==0.17.0",),
         has_ffmpeg=True,
         judge=TORCHCODEC,
     ),
     Healthy(
         name="torchcodec-that-imports-without-ffmpeg",
-        packages_of=TORCH_AND_NUMPY,
+        packages_of=TORCH,
+        install=NUMPY_2,
         force=("torchcodec==0.17.0",),
         judge=Runs("import torchcodec"),
     ),
     Healthy(
         name="dlpack-with-a-binary-for-each-torch",
-        packages_of=TORCH_AND_NUMPY,
+        packages_of=TORCH,
+        install=NUMPY_2,
         force=("torch-c-dlpack-ext==0.1.5",),
         judge=Runs("import torch_c_dlpack_ext"),
     ),
     Healthy(
         name="sglang-kernel-on-an-h100",
-        packages_of=TORCH_AND_NUMPY,
+        packages_of=TORCH,
+        install=NUMPY_2,
         force=("sglang-kernel==0.4.10",),
         gpu="H100",
         judge=HasKernels("sgl_kernel/sm90/common_ops.abi3.so"),
@@ -538,23 +556,23 @@ HEALTHY = [
     ),
     Healthy(
         name="ctranslate2-4.5.0-with-cudnn-9",
-        packages_of=CUDA_12_WHEELS,
-        install=("ctranslate2==4.5.0", "setuptools<80"),
+        install=(*CUDA_12_WHEELS, "ctranslate2==4.5.0", "setuptools<80"),
         variables=CUDA_12_FOLDERS,
         judge=CTRANSLATE2,
     ),
     Healthy(
         name="ctranslate2-with-ptx-that-the-driver-compiles",
-        packages_of=CUDA_12_WHEELS,
-        install=("ctranslate2==4.9.5",),
+        install=(
+            *CUDA_12_WHEELS,
+            "ctranslate2==4.9.5",
+        ),
         variables=CUDA_12_FOLDERS,
         gpu="H100",
         judge=CTRANSLATE2_KERNELS,
     ),
     Healthy(
         name="onnxruntime-1.22-with-numpy-2",
-        packages_of=CUDA_12_WHEELS,
-        install=("onnxruntime-gpu==1.22.0", "numpy>=2"),
+        install=(*CUDA_12_WHEELS, "onnxruntime-gpu==1.22.0", "numpy>=2"),
         judge=ONNX_RUNTIME,
     ),
     Healthy(
@@ -564,7 +582,9 @@ HEALTHY = [
         scripts=(RDMA,),
         judge=Runs("import mooncake.engine"),
     ),
-    Healthy(name="triton-with-what-it-compiles-with", packages_of=TORCH_AND_NUMPY, force=("fla-core",), judge=TRITON),
+    Healthy(
+        name="triton-with-what-it-compiles-with", packages_of=TORCH, install=NUMPY_2, force=("fla-core",), judge=TRITON
+    ),
     Healthy(
         name="whole-vllm",
         packages_of=(("vllm", "*"),),
@@ -588,9 +608,8 @@ HEALTHY = [
     ),
     Healthy(
         name="whole-tensorflow",
-        packages_of=CUDA_12_WHEELS,
         install=("tensorflow[and-cuda]",),
         judge=Runs("import tensorflow; assert tensorflow.test.is_built_with_cuda()"),
     ),
-    Healthy(name="whole-jax", packages_of=CUDA_12_WHEELS, install=("jax[cuda12]",), judge=JAX),
+    Healthy(name="whole-jax", install=("jax[cuda12]",), judge=JAX),
 ]

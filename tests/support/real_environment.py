@@ -5,6 +5,7 @@ both is the only one that the sandbox shares with this machine. Replace a file t
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from tests.support.commands import COMMAND, Result
 from tests.support.lab import LAB, built
 from tests.support.machines.linux import SYSTEM_LIBRARIES
 from tests.support.sandbox import Sandbox
-from tests.support.stand_ins import libcuda_with_one_gpu
+from tests.support.stand_ins import libcuda_of
 
 UV = (sys.executable, "-m", "uv")
 
@@ -57,8 +58,10 @@ class RealEnvironment:
         return next(self.prefix.glob("lib/python3.??/site-packages"))
 
     def set_up_machine(self, *, has_toolkit: bool, has_ffmpeg: bool) -> None:
-        stand_in = libcuda_with_one_gpu(next(built("stubs").rglob("libcuda.so")))
+        header = built("torch") / "lib/python3.11/site-packages/nvidia/cu13/include/cuda.h"
+        stand_in = libcuda_of(re.findall(r"\bcu[A-Z]\w+", header.read_text()))
         shutil.copy(stand_in, self.sandbox / f"{SYSTEM_LIBRARIES}/libcuda.so.{self.driver}")
+        self.sandbox.sh("rm -rf /var/lib/cudafix")  # this machine's own runs
         if not has_toolkit:
             self.sandbox.sh("rm -rf /usr/local/cuda* /usr/local/bin/nvcc /etc/ld.so.conf.d/*cuda*")
         if has_ffmpeg:

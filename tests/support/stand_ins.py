@@ -22,6 +22,10 @@ def libcuda_with_one_gpu(real_libcuda):
     symbols = subprocess.run(
         ["nm", "-D", "--defined-only", real_libcuda], capture_output=True, text=True, check=True
     ).stdout
-    bodies = dict.fromkeys(re.findall(r" T (cu\w+)", symbols), "(void) { return 0; }") | _ONE_GPU
+    return libcuda_of(re.findall(r" T (cu\w+)", symbols))
+
+
+def libcuda_of(functions):
+    bodies = dict.fromkeys(functions, "(void) { return 0; }") | _ONE_GPU
     source = "#include <string.h>\n" + "\n".join(f"int {name}{body}" for name, body in bodies.items())
     return compiled(source, "-shared", "-fPIC", "-Wl,-soname=libcuda.so.1")
