@@ -62,7 +62,7 @@ Ignore = Annotated[
 Specs = Annotated[list[str] | None, typer.Argument(metavar="[SPEC]...")]
 RequirementFiles = Annotated[
     list[str] | None,
-    typer.Option("--requirement", "-r", metavar="FILE", help="A requirements.txt or environment.yml. Repeatable."),
+    typer.Option("--requirement", "-r", metavar="PATH", help="A project's folder, or one of its files. Repeatable."),
 ]
 PythonVersion = Annotated[
     str, typer.Option("--python-version", metavar="X.Y", help="The Python that the stack must run on.")

@@ -36,6 +36,10 @@ _WITH_VALUE = re.compile(
     r"|-[tpCEw]"
 )
 _TOOL = re.compile(r"(?:^|/)(?:python[\d.]* (?:-\w )*-m )?(uv pip|pip|uv|poetry|pixi|conda|mamba|micromamba)[\d.]* ")
+_OTHER_INSTALLER = re.compile(
+    r"(pipenv|pdm|rye) (install|sync) |python[\d.]* setup\.py (\S+ )*(install|develop) |\$\S+ (-m pip |pip )?install "
+    r"|((ba)?sh )?(install|setup)[\w-]*\.sh "
+)
 _CONTEXTS = (".", "..", "../..", "../../..")  # from the Dockerfile, where a build's context usually is
 
 
@@ -67,6 +71,9 @@ def read_dockerfile(reading: Reading, path: str, read_file: ReadFile) -> None:
             call = _call_of(command)
             if call and id(stage) in lineage:
                 installs.add(call, command)
+            elif id(stage) in lineage and _OTHER_INSTALLER.match(_start_of(command.words)):
+                problem = f"{command.words[0].where} installs with a tool or a script that cudafix does not follow."
+                reading.contents.unjudged.append(problem)
             elif call:
                 reading.note(f"{command.words[0].where} is in a stage whose packages the image does not get.")
     reading.is_in_dockerfile, reading.chooses_extras = False, True
@@ -78,8 +85,7 @@ def _call_of(command: Command) -> _Call | None:
     words = command.words
     if [word.text for word in words[1:2]] == ["run"]:  # conda run -n NAME pip install
         words = next((words[start:] for start, word in enumerate(words) if re.match(r"pip|python", word.text)), [])
-    start = " ".join([posixpath.basename(word.text) for word in words[:6]]) + " "
-    found = _TOOL.match(start)
+    found = _TOOL.match(_start_of(words))
     if not found:
         return None
     tool = "conda" if found[1] in ("mamba", "micromamba") else found[1].removeprefix("uv ")
@@ -88,6 +94,11 @@ def _call_of(command: Command) -> _Call | None:
     if verbs[:1] == ["env"] and verbs[1:] in (["create"], ["update"]):
         return call._replace(operands=call.operands[1:])
     return call if verbs[:1] in (["install"], ["sync"], ["create"], ["uninstall"], ["wheel"], ["add"]) else None
+
+
+def _start_of(words: list[Argument]) -> str:
+    """Return a command's first words, without their folders."""
+    return "".join(f"{posixpath.basename(word.text)} " for word in words[:6])
 
 
 def _parsed(tool: str, words: list[Argument]) -> _Call:
@@ -193,7 +204,8 @@ class _Installs:
             for position in range(start, len(lines)):
                 if lines[position].name in ("torch", *COMPANIONS) and (variant or torch_folder(address) is not None):
                     lines[position] = lines[position]._replace(index_url=redact(address))
-            if cuda_of_label(variant) and torch_folder(address) is not None:
+            had_torch = any(line.name == "torch" for line in lines[self._first : start])  # pip leaves that one
+            if cuda_of_label(variant) and torch_folder(address) is not None and not had_torch:
                 self._contents.index_build = Origin(Spec("torch", cuda=cuda_of_label(variant)), argument.where)
             if torch_folder(address) is not None or variant.startswith(WITHOUT_CUDA) or "://" not in address:
                 continue

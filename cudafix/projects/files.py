@@ -23,12 +23,15 @@ from cudafix.projects.setuptools_files import read_setup_cfg, read_setup_py
 from cudafix.projects.uv_lock import read_uv_lock
 
 _MOST_NAMED = 6
+_EXPORTED_BY = {"Pipfile": "pipenv requirements", "pdm.lock": "pdm export"}  # the formats that are not read
 # Each format by its file's name and, for a file that was renamed or piped, by a line that only it has.
 _FORMATS = {
     "uv.lock": (r"(.*[._-])?uv\.lock", r"source = \{ (registry|virtual|editable) = "),
     "poetry.lock": (r"(.*[._-])?poetry\.lock", r"content-hash = "),
     "pylock.toml": (r"pylock(\..+)?\.toml", r"\[\[packages\]\]"),
     "pixi.lock": (r"pixi\.lock", ""),
+    "Pipfile": (r"pipfile(\.lock)?", ""),
+    "pdm.lock": (r"pdm\.lock", ""),
     "pixi.toml": (r"pixi\.toml", r"\[(workspace|dependencies|pypi-dependencies)\]"),
     "pyproject.toml": (r"pyproject\.toml", r"\[(project|build-system|dependency-groups|tool\..*)\]"),
     "setup.cfg": (r".*\.cfg", r"\[options\]"),
@@ -70,6 +73,9 @@ def format_of(path: str, text: str) -> str:
 def read_file(reading: Reading, path: str, wanted: Sequence[str] = ()) -> None:
     """Read one file of any format, with the extras, groups or environment that are `wanted`."""
     known = format_of(path, reading.files.text(path))
+    if known in _EXPORTED_BY:
+        hint = f"Save the output of `{_EXPORTED_BY[known]}`, and give -r that file."
+        raise UsageError(f"{path} is a {known}, which cudafix does not read.", hint)
     with_extras = {
         "uv.lock": read_uv_lock,
         "poetry.lock": read_poetry_lock,
@@ -129,15 +135,19 @@ def _read_setup_cfg(reading: Reading, path: str, wanted: Sequence[str]) -> None:
 
 
 def _read_folder(reading: Reading, folder: str, names: Sequence[str], wanted: Sequence[str]) -> None:
-    """Read the first of a folder's usual files that names a GPU package, or else the first that names any."""
+    """Read the one file that says most of what a folder needs, and say which that is."""
     candidates = candidates_in(folder, names)
     others = other_files_in(reading, folder, names)
     if wanted:
         candidates = [path for path in candidates if path.endswith((".lock", ".toml", ".cfg", ".py"))] or candidates
-    if not candidates and len(others) != 1:
-        hint = f"Give -r one of: {_listed(others)}." if others else "Give -r the file that lists them."
-        raise UsageError(f"{folder} has none of the usual files that list a project's packages.", hint)
-    path = _best_of(reading, candidates or others, wanted)
+    path = _best_of(reading, candidates, wanted) if others or len(candidates) > 1 else ""
+    if not path and len(others) > 1:
+        problem = f"{folder} lists its packages in several files, and only you know which is meant."
+        raise UsageError(problem, f"Give -r one of: {_listed(others)}.")
+    if not candidates and not others:
+        problem = f"{folder} has none of the usual files that list a project's packages."
+        raise UsageError(problem, "Give -r the file that lists them.")
+    path = path or (others or candidates)[0]
     unread = [other for other in (*candidates, *others) if other != path]
     reading.note(f"From the folder, {path} was taken" + (f", not {_listed(unread)}." if unread else "."))
     read_file(reading, path, wanted)
@@ -146,9 +156,10 @@ def _read_folder(reading: Reading, folder: str, names: Sequence[str], wanted: Se
 
 
 def _best_of(reading: Reading, candidates: Sequence[str], wanted: Sequence[str]) -> str:
+    """Return the first file that names a GPU package, or else the first that names any. Empty if none does."""
     with_packages = []
     for path in candidates:
-        if len(candidates) == 1 or path.endswith(".lock"):  # a lock is slow to read twice, and nothing says more
+        if path.endswith(".lock"):  # a lock is slow to read twice, and nothing says more
             return path
         trial = reading.apart()
         read_file(trial, path, wanted)
@@ -159,7 +170,7 @@ def _best_of(reading: Reading, candidates: Sequence[str], wanted: Sequence[str])
             return path
         if found.requirements or found.sources or found.obstacle:
             with_packages.append(path)
-    return (with_packages or candidates)[0]
+    return next(iter(with_packages), "")
 
 
 def _is_built(reading: Reading, path: str, names: Sequence[str]) -> bool:

@@ -24,7 +24,8 @@ _CANDIDATES = (
     "Dockerfile",
     "Containerfile",
 )
-_OTHERS = ("requirements*.txt", "environment*.y*ml", "pylock.*.toml", "Dockerfile*", "*.Dockerfile")
+_OTHERS = ("requir*.txt", "env*.y*ml", "conda*.y*ml", "pylock.*.toml", "Dockerfile*", "*.Dockerfile")
+_FOLDERS = ("requirements", "env", "envs")
 
 
 def candidates_in(folder: str, names: Sequence[str]) -> list[str]:
@@ -35,6 +36,7 @@ def candidates_in(folder: str, names: Sequence[str]) -> list[str]:
 def other_files_in(reading: Reading, folder: str, names: Sequence[str]) -> list[str]:
     """Return the files that list packages under names of the project's own, among which only its user can choose."""
     found = [name for name in names if name not in _CANDIDATES and any(fnmatchcase(name, each) for each in _OTHERS)]
-    if "requirements" in names:
-        found += [f"requirements/{name}" for name in reading.disk.names(f"{folder}/requirements") or ()]
+    for inner in filter(names.__contains__, _FOLDERS):
+        listed = reading.disk.names(f"{folder}/{inner}") or ()
+        found += [f"{inner}/{name}" for name in listed if name.endswith((".txt", ".yml", ".yaml")) and name[0] != "_"]
     return [posixpath.normpath(f"{folder}/{name}") for name in found]

@@ -7,6 +7,7 @@ from cudafix.model.errors import UsageError
 LARGEST_FILE = 4 << 20
 LARGEST_TOTAL = 8 << 20  # of all files, with those that they include
 LARGEST_YAML = 1 << 20
+LARGEST_MANIFEST = 256 << 10  # TOML that is not a lock file
 LARGEST_SETUP_PY = 256 << 10
 MOST_STAGES = 100
 MOST_INSTALLS = 200  # commands, in a Dockerfile

@@ -54,6 +54,8 @@ class _PypiOptions(Struct, rename="kebab"):
 class _Packages(Struct, rename="kebab"):
     dependencies: dict[str, str | _CondaDependency] = {}
     pypi_dependencies: dict[str, str | _PypiDependency] = {}
+    host_dependencies: dict[str, object] = {}
+    build_dependencies: dict[str, object] = {}
 
 
 class _Feature(_Packages, rename="kebab"):
@@ -133,6 +135,12 @@ def _add_locations(reading: Reading, toml: TomlFile, keys: Keys, feature: _Featu
 def _add_packages(
     reading: Reading, toml: TomlFile, keys: Keys, tables: _Packages, packages: CondaPackages, marker: str
 ) -> None:
+    for key, left in (
+        ("host-dependencies", tables.host_dependencies),
+        ("build-dependencies", tables.build_dependencies),
+    ):
+        if left:
+            reading.note(f"{toml.where((*keys, key))} starts {key}, which are left to pixi.")
     for name, value in tables.dependencies.items():
         where = toml.where((*keys, "dependencies", name))
         dependency = _CondaDependency(value) if isinstance(value, str) else value

@@ -12,7 +12,7 @@ from cudafix.projects.installed import admits
 from cudafix.projects.locks import Edge, Lock, LockedPackage, add_lock
 from cudafix.projects.poetry import Dependencies, alternatives, specifier_of
 from cudafix.projects.pyproject import load_pyproject
-from cudafix.projects.reading import Reading, beside, git_address
+from cudafix.projects.reading import Reading, beside, for_extras, git_address
 from cudafix.projects.toml_files import TomlFile
 
 
@@ -55,7 +55,7 @@ class _PoetryLock(Struct):
 
 
 def read_poetry_lock(reading: Reading, path: str, wanted: Sequence[str]) -> None:
-    toml = TomlFile(reading, path)
+    toml = TomlFile(reading, path, is_lock=True)
     document = toml.as_struct(_PoetryLock, "a poetry.lock")
     packages = [_locked(toml, document, position) for position in range(len(document.package))]
     offered = dict(document.extras)
@@ -69,6 +69,8 @@ def read_poetry_lock(reading: Reading, path: str, wanted: Sequence[str]) -> None
     chosen = choose_extras(reading, path, always, offered, wanted)
     if all(package.groups is not None for package in document.package):
         roots = _of_groups(document, ["main", *chosen])
+        ruled_out = _sources_of_other_extras(reading, path, chosen)
+        roots = [edge for edge in roots if _name_and_index(packages[edge.position]) not in ruled_out]
     else:
         roots = _Graph(document, packages).roots(reading, path, chosen)
     where = toml.where(("metadata", "python-versions"))
@@ -105,6 +107,33 @@ def _of_groups(document: _PoetryLock, groups: Sequence[str]) -> list[Edge]:
             if not is_left_out:
                 edges.append(Edge(position, marker))
     return edges
+
+
+def _name_and_index(package: LockedPackage) -> tuple[str, str]:
+    return canonicalize_name(package.name), package.index_url.rstrip("/")
+
+
+def _sources_of_other_extras(reading: Reading, path: str, chosen: Sequence[str]) -> set[tuple[str, str]]:
+    """Return each package and index that only another extra takes, from the pyproject.toml beside the lock.
+
+    Where an extra chooses a build of torch, Poetry locks all the builds under one marker.
+    """
+    manifest = beside(path, "pyproject.toml")
+    if not reading.files.exists(manifest):
+        return set()
+    tables = load_pyproject(reading, manifest)[1].tool.poetry_tables
+    ruled_out: set[tuple[str, str]] = set()
+    for name, value in tables.dependencies.items():
+        taken, left = set(), set()
+        for dependency in alternatives(value):
+            index = tables.index_named(dependency.source, manifest).rstrip("/")
+            if for_extras(dependency.markers, chosen, manifest) is None:
+                left.add(index)
+            else:
+                taken.add(index)
+        if taken:
+            ruled_out |= {(canonicalize_name(name), index) for index in left - taken if index}
+    return ruled_out
 
 
 class _Graph:

@@ -42,7 +42,7 @@ class Project(Struct, frozen=True, kw_only=True):
     without_cuda: tuple[Line, ...] = ()  # builds for the CPU or another maker's GPU, which a marker may rule out
     conda: CondaEnvironment | None = None  # None unless a file asks for a conda environment
     images: tuple[BaseImage, ...] = ()
-    is_whole: bool = True  # False if a Dockerfile also installs what cannot be read
+    unjudged: tuple[str, ...] = ()  # sentences on what a Dockerfile installs that cannot be read
 
     @property
     def is_locked(self) -> bool:
@@ -87,7 +87,7 @@ def project_of(contents: Contents, paths: Sequence[str], asked: Sequence[Spec] =
         without_cuda=without_cuda,
         conda=contents.conda,
         images=tuple(contents.images),
-        is_whole=not contents.unjudged,
+        unjudged=tuple(contents.unjudged),
     )
 
 
@@ -98,6 +98,10 @@ def names_a_gpu_part(names: Iterable[str]) -> bool:
 def _explain_no_gpu_part(contents: Contents, notes: list[str]) -> None:
     if contents.obstacle:
         raise contents.obstacle
+    locked = {line.name for line in contents.requirements if line.is_locked}
+    for line in contents.requirements:
+        if line.name == "jax" and _is_locked_for_cpu(line, locked):
+            raise UsageError(f"{line.where} locks jax without CUDA.", "Add jax[cuda12] to the project, and lock again.")
     if contents.unjudged:
         raise UsageError(contents.unjudged[0], "No other line names a GPU package. Give -r the file that does.")
     notes.append(f"No file names a GPU framework. Name one beside them: {', '.join(FRAMEWORKS)} or cuda.")
@@ -146,7 +150,7 @@ def _of_images(contents: Contents, names: set[str]) -> list[Origin]:
     )
     origins = []
     for image in contents.images:
-        if not names_a_gpu_part(names):
+        if not names_a_gpu_part(names) and not contents.unjudged:
             origins.append(Origin(Spec("cuda", f"=={image.cuda}.*"), image.where))
         elif image.has_libraries and not brings_its_own and "torch" not in names and names & set(PACKAGED):
             origins.append(Origin(Spec("cuda", f"=={major(image.cuda)}.*"), image.where))

@@ -47,7 +47,7 @@ class _Pylock(Struct, rename="kebab"):
 
 
 def read_pylock(reading: Reading, path: str, wanted: Sequence[str]) -> None:
-    toml = TomlFile(reading, path)
+    toml = TomlFile(reading, path, is_lock=True)
     document = toml.as_struct(_Pylock, "a pylock.toml")
     if document.lock_version.partition(".")[0] != "1":
         problem = f"{toml.where(('lock-version',))} says pylock.toml version {document.lock_version[:20]}, not 1."

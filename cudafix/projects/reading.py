@@ -24,6 +24,7 @@ from cudafix.projects.wheel_names import specs_of_wheel
 
 PACKAGE_FILES = ("pyproject.toml", "setup.cfg", "setup.py")  # any of them makes a folder a package
 ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+_PYPI = re.compile(r"https://pypi\.(python\.)?org/simple/?")
 
 
 def place(path: str, number: int) -> str:
@@ -158,6 +159,8 @@ class Reading:
         self._count_clauses(canonicalize_name(requirement.name), len(requirement.specifier), where)
         if index and torch_folder(index) is None:  # the plan adds the index of the build of torch that it chooses
             self.add_index(index, path, where)
+            if not is_locked and not _PYPI.fullmatch(index):
+                self.note(f"{where} ties {requirement.name} to an index, which the plan searches for every package.")
         self.contents.requirements.append(
             Line(requirement, tuple(hashes), where, without_credentials(index), is_locked)
         )
@@ -175,7 +178,7 @@ class Reading:
 
     def add_index(self, address: str, path: str, where: str) -> None:
         """Add an index beside the main one."""
-        if not re.fullmatch(r"https://pypi\.(python\.)?org/simple/?", address):
+        if not _PYPI.fullmatch(address):
             self.contents.options.add("--extra-index-url", address, path, where)
 
     def add_source(

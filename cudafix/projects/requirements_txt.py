@@ -85,6 +85,8 @@ class RequirementLines:
             raise UsageError(f"{where} includes {name}, which leads back to itself.", "Remove that line.")
         if len(self._parents) > limits.DEEPEST:
             raise limits.too_much(f"{where} nests includes more than {limits.DEEPEST} deep")
+        if not self._reading.files.exists(path):
+            raise UsageError(f"{where} includes a file, and {path} cannot be read.", "Check that path.")
         if (path, are_constraints) not in self._reading.included:
             self._reading.included.add((path, are_constraints))
             RequirementLines(self._reading, (*self._parents, path), are_constraints=are_constraints).read_file()

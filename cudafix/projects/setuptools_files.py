@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cudafix.model.errors import UsageError
+from cudafix.model.requirements import name_of
 from cudafix.projects import limits
 from cudafix.projects.extras import choose_extras
 from cudafix.projects.reading import Reading, all_of, beside, parse_marker, parse_requirement, place
@@ -102,6 +103,7 @@ class _Literals:
     def __init__(self, path: str) -> None:
         self._path = path
         self._names: dict[str, _Value] = {}
+        self._listed: dict[str, _Text] = {}  # the strings in the top-level lists, by their package
 
     def follow(self, node: ast.AST, *, is_conditional: bool) -> None:
         """Take in an assignment. What changes a name in any other way makes it partly computed."""
@@ -112,10 +114,33 @@ class _Literals:
                     self._mark_changed(target)
                 elif isinstance(target, ast.Name):
                     self._names[target.id] = value
+                elif isinstance(target, ast.Subscript) and isinstance(target.slice, ast.Constant):
+                    table = self._names.get(_last_name(target.value))
+                    if isinstance(table, dict):
+                        table[str(target.slice.value)] = (
+                            [_Computed(node.lineno)] if is_conditional else _as_items(value)
+                        )
+            if isinstance(node.value, ast.List) and not is_conditional:
+                self._list(node.value)
         elif isinstance(node, ast.AugAssign):
             self._mark_changed(node.target)
         elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _CHANGING:
             self._mark_changed(node.func.value)
+
+    def _list(self, node: ast.List) -> None:
+        for item in node.elts:
+            if isinstance(item, ast.Constant) and isinstance(item.value, str):
+                self._listed.setdefault(name_of(item.value), _Text(item.value, item.lineno))
+
+    def _looked_up(self, table: ast.expr, key: ast.expr) -> _Items:
+        """Return an entry of a dictionary. Hugging Face's projects index one list of pins as deps["torch"]."""
+        name = str(key.value) if isinstance(key, ast.Constant) else ""
+        known = self._names.get(_last_name(table))
+        if isinstance(known, dict) and name in known:
+            return known[name]
+        if _last_name(table) in ("deps", "deps_list") and name and name_of(name) in self._listed:
+            return [self._listed[name_of(name)]]
+        return [_Computed(key.lineno)]
 
     def _mark_changed(self, node: ast.expr) -> None:
         if isinstance(node, ast.Name) and isinstance(self._names.get(node.id), list):
@@ -128,6 +153,10 @@ class _Literals:
             return [_Text(node.value, node.lineno)]
         if isinstance(node, ast.Name) and node.id in self._names:
             return self._names[node.id]
+        if isinstance(node, ast.Subscript):
+            return self._looked_up(node.value, node.slice)
+        if isinstance(node, ast.Call) and _last_name(node.func) == "deps_list":
+            return [item for key in node.args for item in self._looked_up(node.func, key)]
         if isinstance(node, ast.Starred):
             return self.of(node.value, depth + 1)
         if isinstance(node, ast.List | ast.Tuple | ast.Set):

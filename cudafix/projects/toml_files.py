@@ -5,8 +5,6 @@ from collections import Counter
 from typing import Any, TypeVar
 
 import msgspec
-import tomlkit
-from tomlkit.exceptions import ParseError, TOMLKitError
 
 from cudafix.model.errors import UsageError
 from cudafix.model.secrets import redact
@@ -21,16 +19,13 @@ _TOKEN = re.compile(rf"#[^\n]*|{_STRING}|[\w-]+|[\[\]{{}}=\n]", re.S)
 
 
 class TomlFile:
-    def __init__(self, reading: Reading, path: str) -> None:
+    def __init__(self, reading: Reading, path: str, *, is_lock: bool = False) -> None:
         self.path = path
         text = reading.files.text(path)
+        if not is_lock and len(text) > limits.LARGEST_MANIFEST:
+            raise limits.too_much(f"{path} is a manifest of more than {limits.LARGEST_MANIFEST >> 10} KiB")
         self._lines = _LineIndex(path, text).lines
-        try:
-            self.data: dict[str, Any] = tomlkit.parse(text).unwrap()
-        except TOMLKitError as error:
-            where = f" at line {error.line}" if isinstance(error, ParseError) else ""
-            problem = redact(str(error)).rpartition(" at line")[0] or redact(str(error))
-            raise UsageError(f"{path} is not valid TOML{where}: {problem[:100]}.", "Correct it.") from None
+        self.data = _parsed_lock(path, text) if is_lock else _parsed_manifest(path, text)
 
     def as_struct(self, shape: type[Shape], format_name: str, keys: Keys = ()) -> Shape:
         """Return the document, or its table at `keys`, in the shape that its format has."""
@@ -57,8 +52,35 @@ class TomlFile:
         return place(self.path, 1)
 
 
+def _parsed_manifest(path: str, text: str) -> dict[str, Any]:
+    """Parse with tomlkit, which knows TOML 1.1, as uv and pixi do."""
+    import tomlkit
+    from tomlkit.exceptions import TOMLKitError
+
+    try:
+        return tomlkit.parse(text).unwrap()
+    except (TOMLKitError, ValueError) as error:
+        raise _not_toml(path, str(error), "Correct it.") from None
+
+
+def _parsed_lock(path: str, text: str) -> dict[str, Any]:
+    """Parse with the standard library, which is several times faster. Tools write their locks in TOML 1.0."""
+    try:
+        return msgspec.toml.decode(text, type=dict[str, Any])
+    except (msgspec.DecodeError, ValueError) as error:
+        last_line = f"at line {text.rstrip().count(chr(10)) + 1}"
+        problem = str(error).replace("at end of document", last_line)
+        raise _not_toml(path, problem, "Have its tool write the lock again.") from None
+
+
+def _not_toml(path: str, error: str, hint: str) -> UsageError:
+    problem, at, rest = redact(error).rpartition("at line ")
+    where = f" at line {re.split('[ ,)]', rest)[0]}" if at else ""
+    return UsageError(f"{path} is not valid TOML{where}: {(problem or rest)[:100].rstrip(' (.')}.", hint)
+
+
 class _LineIndex:
-    """Finds the lines of keys and strings, which tomlkit does not keep. It also refuses deep nesting first."""
+    """Finds the lines of keys and strings, which the parsers do not keep. It also refuses deep nesting first."""
 
     def __init__(self, path: str, text: str) -> None:
         self.lines: dict[tuple[Keys, str], int] = {}  # by the keys and a word in their value, or "" for the key itself

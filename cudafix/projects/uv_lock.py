@@ -52,7 +52,7 @@ class _UvLock(Struct, rename="kebab"):
 
 
 def read_uv_lock(reading: Reading, path: str, wanted: Sequence[str]) -> None:
-    toml = TomlFile(reading, path)
+    toml = TomlFile(reading, path, is_lock=True)
     document = toml.as_struct(_UvLock, "a uv.lock")
     if document.version != 1:
         hint = "Give -r the output of `uv export`."
