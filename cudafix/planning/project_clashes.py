@@ -13,14 +13,14 @@ from cudafix.model.notes import Note
 from cudafix.model.versions import major, numbers
 from cudafix.projects.contents import BaseImage, Line, Origin
 from cudafix.projects.project import Project
-from cudafix.projects.specs import Spec
+from cudafix.projects.specs import BUILT_ON, Spec
 from cudafix.solver.builds import builds_of
 from cudafix.solver.drivers import forward_compatibility_package
 from cudafix.solver.request import StackRequest, request_for
 from cudafix.solver.search import Search
 from cudafix.solver.target import Target, gpu_title
 
-_MOST_CLASHES = 5
+_MOST_CLASHES = 12
 
 
 def chosen_builds(project: Project, target: Target, matrix: Matrix) -> list[Origin]:
@@ -29,11 +29,19 @@ def chosen_builds(project: Project, target: Target, matrix: Matrix) -> list[Orig
     if line is None:
         return []
     request = request_for(project.specs, target)
-    for build in sorted(builds_of("torch", target, matrix), key=lambda build: numbers(build.version), reverse=True):
-        has_wheel = line.pinned_version or any(map(request.admits_python, build.pythons))
-        if build.on_pypi and has_wheel and request.admits("torch", build.version):
+    is_pinned = line.name == "torch" and line.pinned_version
+    version = line.pinned_version if is_pinned else _newest_torch(request, target, matrix)
+    for build in builds_of("torch", target, matrix):
+        if build.on_pypi and version and Spec("torch", f"=={version}").admits(build.version):
             return [Origin(Spec("torch", f"=={build.version}", build.cudas[0], line.marker), line.where)]
     return []
+
+
+def _newest_torch(request: StackRequest, target: Target, matrix: Matrix) -> str:
+    """Return the release that pip takes for a request. It knows neither the GPUs nor the driver."""
+    anywhere = replace(target, gpus=(), driver="", may_change_driver=True, environment=None)
+    solution = Search(request, anywhere, matrix).best()
+    return next((build.version for build in solution.builds if build.framework == "torch"), "") if solution else ""
 
 
 def _torch_from_pypi(project: Project, target: Target) -> Line | None:
@@ -43,15 +51,18 @@ def _torch_from_pypi(project: Project, target: Target) -> Line | None:
     request = request_for(project.specs, target)
     if any(spec.cuda[-1:].isdigit() for spec in request.specs if spec.name in ("torch", *COMPANIONS)):
         return None
-    lines = [line for line in on_target(project.requirements, project, target) if line not in project.without_cuda]
+    if any(line.name == "torch" for line in on_target(project.without_cuda, project, target)):
+        return None
+    lines = on_target(project.requirements, project, target)
     torch = [line for line in (*lines, *project.constraints) if line.name == "torch"]
     pinned = [line for line in torch if line.pinned_version]
-    if pinned:
+    if pinned and "torch" in request.frameworks:
         return pinned[0]
-    may_choose_torch = any(request.pins(name) for name in COMPANIONS) or any(
-        map(request.names, extensions_with("compiled"))
-    )
-    return torch[0] if torch and project.is_whole and not may_choose_torch else None
+    is_condas = project.conda is not None and any(origin.spec.name == "torch" for origin in project.origins)
+    if project.unjudged or project.is_locked or (is_condas and not torch):
+        return None
+    bringing = [line for line in lines if line.name in ("torch", *COMPANIONS) or BUILT_ON.get(line.name) == "torch"]
+    return min(bringing, key=lambda line: line.name != "torch", default=None)
 
 
 def on_target(lines: Sequence[Line], project: Project, target: Target) -> list[Line]:
@@ -74,6 +85,9 @@ def judged(plan: Plan, project: Project, target: Target, matrix: Matrix) -> Plan
                 notes.append(Note(sentence))
     if plan.conflicts and not plan.breaks_packages:
         clashes += _clashing_lines(project, target, matrix)
+    if project.kind == "dockerfile" and not clashes and not plan.conflicts:
+        _require_known_builds(project, target)
+        notes += _notes_on_libraries(project, target)
     if not clashes:
         return replace(plan, notes=tuple(notes))
     if not plan.conflicts:  # its notes are on a stack that the file does not get
@@ -81,15 +95,57 @@ def judged(plan: Plan, project: Project, target: Target, matrix: Matrix) -> Plan
     return replace(plan, conflicts=(*clashes, *plan.conflicts), notes=tuple(notes))
 
 
+def _require_known_builds(project: Project, target: Target) -> None:
+    """Refuse to pass a Dockerfile in which a line that cannot be read may choose a framework's build."""
+    request = request_for(project.specs, target)
+    chosen = {spec.name for spec in request.specs if spec.cuda or spec.versions.startswith("==")}
+    if chosen & set(COMPANIONS):
+        chosen.add("torch")
+    for name in request.frameworks if project.unjudged else ():
+        if name not in chosen:
+            hint = f"Pin {name} in the Dockerfile, or run `cudafix check` in the built image."
+            raise UsageError(f"{project.unjudged[0]} So its build of {name} is not known.", hint)
+
+
+def _notes_on_libraries(project: Project, target: Target) -> list[Note]:
+    """Return a note if a Dockerfile's framework has no CUDA libraries, unless its system packages bring them."""
+    request = request_for(project.specs, target)
+    frameworks = request.frameworks or request.gpu_packages
+    in_image = any(image.has_libraries for image in project.images) or project.conda or project.unjudged
+    if in_image or "torch" in frameworks or any(map(_brings_cuda, project.requirements)):
+        return []
+    lines = [line for line in project.requirements if line.name.startswith(tuple(frameworks))]
+    return [
+        Note(f"Not judged: {line.where} installs {line.name}, and no line that was read brings CUDA's libraries.")
+        for line in lines[:1]
+    ]
+
+
+def _brings_cuda(line: Line) -> bool:
+    has_extra = any(extra.startswith(("cu", "and-cuda", "gpu")) for extra in line.requirement.extras)
+    return has_extra or line.name.startswith(("nvidia-", "jax-cuda")) or "+cu" in line.pinned_version
+
+
+def _cpu_only_line(project: Project, target: Target) -> Line | None:
+    """Return a Dockerfile's line for its only framework, if that is JAX's or ONNX Runtime's package for the CPU."""
+    frameworks = request_for(project.specs, target).frameworks
+    if project.kind != "dockerfile" or project.unjudged or project.sources:
+        return None
+    lines = on_target(project.requirements, project, target)
+    for_the_gpu = {"jax": any(map(_brings_cuda, lines))}
+    for_the_gpu["onnxruntime"] = any(line.name == "onnxruntime-gpu" for line in lines)
+    return next((line for line in lines if frameworks == [line.name] and not for_the_gpu.get(line.name, True)), None)
+
+
 def _builds_without_cuda(project: Project, target: Target, matrix: Matrix) -> Iterator[str]:
-    for line in on_target(project.without_cuda, project, target):
+    for line in filter(None, [*on_target(project.without_cuda, project, target), _cpu_only_line(project, target)]):
         yield f"{line.where} takes a build of {line.name} that has no CUDA."
     torch = _torch_from_pypi(project, target)
     if torch is None or chosen_builds(project, target, matrix):
         return
     request = request_for(project.specs, target)
     is_known = any(request.admits("torch", build.version) for build in builds_of("torch", target, matrix))
-    if is_known and (torch.pinned_version or target.os == "windows"):
+    if is_known and ((torch.name == "torch" and torch.pinned_version) or target.os == "windows"):
         yield f"{torch.where} takes torch from PyPI, whose build for {target.platform} has no CUDA."
 
 
@@ -166,4 +222,5 @@ def _sentence(origins: Sequence[Origin], from_pypi: Sequence[Origin]) -> str:
         verb = "gets PyPI's" if origin in from_pypi else "asks for"
         where = origin.where[0].lower() + origin.where[1:] if parts else origin.where
         parts.append(f"{where} {verb} {wording}")
-    return f"{', and '.join(parts)}."
+    ending = "which cannot work here" if len(parts) == 1 else "which cannot work together here"
+    return f"{', and '.join(parts)}, {ending}."
