@@ -36,7 +36,7 @@ def adapt_to_host(context: CheckContext, step: Step) -> Step:
         return _for_conda(context, step, action)
     if isinstance(action, CreateVenv | ExtendActivation):
         step = replace(step, privilege=privilege_for(context, f"{action.prefix}/bin"))
-        if isinstance(action, CreateVenv) and action.tool == "uv" and not is_on_path(context, "uv"):
+        if isinstance(action, CreateVenv) and action.tool == "uv" and not _can_run_uv(context):
             return _lacking(step, "uv")
     return step
 
@@ -104,10 +104,17 @@ def with_installer(context: CheckContext, step: Step, action: PythonPackages, *,
     if action.installer == "pip" and not has_pip and not is_system:
         action = replace(action, installer="uv")
     if action.installer == "uv" and not is_on_path(context, "uv"):
-        if not has_pip:
+        if has_pip:
+            action = replace(action, installer="pip")
+        elif not _can_run_uv(context):
             return _lacking(replace(step, action=action), "uv")
-        action = replace(action, installer="pip")
     return replace(step, action=action)
+
+
+def _can_run_uv(context: CheckContext) -> bool:
+    """Whether uv is on PATH, or the one that comes with cudafix serves. It cannot be run inside a mounted system."""
+    is_this_linux = context.snapshot.root == "/" and not context.snapshot.windows
+    return is_this_linux or is_on_path(context, "uv")
 
 
 def _naming_removals(context: CheckContext, step: Step, action: SystemPackages) -> Step:

@@ -33,6 +33,7 @@ def described(request: Request, plan: Plan, context: CheckContext | None, matrix
         overlays=request.overlays,
         resolve=request.resolve,
         as_of=request.as_of,
+        relax=request.relax,
         gpus=request.gpus or tuple(f"sm_{sm}" for sm in target.sms),
         driver=plan.stack.get("driver", ""),
         os=system + ("-aarch64" if target.processor == "aarch64" else ""),

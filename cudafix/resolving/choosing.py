@@ -31,6 +31,12 @@ class Found(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
+def _series(version: str) -> tuple[int, ...]:
+    """Return the numbers that tell a feature release. xformers, at 0.0.35, counts its own in the third."""
+    parts = numbers(version)
+    return parts[:3] if parts[:2] == (0, 0) else parts[:2]
+
+
 class Chooser:
     def __init__(self, problem: Problem, offline: Plan | None, pins: Mapping[str, str], as_of: str) -> None:
         """`offline` is the solver's own plan, if it knows a GPU package in the request. `pins` are the files'."""
@@ -133,7 +139,11 @@ class Chooser:
                 bounded |= {name_of(bound) for build in search.suitable(framework) for bound in build.bounds}
         behind = self._behind(search.python, resolved)
         newest = self._survey(search.python) or {}
-        return tuple(f"{name}>={newest[name].version}" for name in behind if name not in bounded and name in newest)
+        raised = [name for name in behind if name in newest and name not in bounded]
+        # The solver has weighed the releases that it knows, and could not judge a later one.
+        chosen = self.offline.stack if self.offline else {}
+        raised = [name for name in raised if chosen.get(name) != resolved.packages[name].version]
+        return tuple(f"{name}>={newest[name].version}" for name in raised)
 
     def _behind(self, python: str, resolved: Resolved) -> dict[str, str]:
         """Return the named packages that would come in an older series than their newest, with that newest version."""
@@ -146,7 +156,7 @@ class Chooser:
         return {
             name: newest[name].version
             for name, pin in coming.items()
-            if pin.source and name in newest and numbers(pin.version)[:2] < numbers(newest[name].version)[:2]
+            if pin.source and name in newest and _series(pin.version) < _series(newest[name].version)
         }
 
     def _dated(self, pythons: Sequence[str], date: str) -> Found:
@@ -174,7 +184,10 @@ class Chooser:
     def _nearest_to(self, search: JointSearch, dated: Query) -> Resolved:
         """Keep the versions of a date where they fit beside the oldest frameworks that suit the machine."""
         target, matrix = self.problem.target, self.problem.matrix
-        then = versions_of(self.problem.resolver.resolve(dated))
+        # --relax may have moved a pin past the date.
+        moved = {spec.name for spec in self.request.specs if "==" in spec.versions} - set(self.pins)
+        lines = tuple(name_of(line) if name_of(line) in moved else line for line in dated.requirements)
+        then = versions_of(self.problem.resolver.resolve(replace(dated, requirements=lines)))
         frameworks = filter(None, (framework_of(name, target, matrix) for name in then))
         oldest = [oldest_series(builds) for builds in map(search.suitable, frameworks) if builds]
         query = replace(search.open_query(), preferred={**then, **dated.preferred})
@@ -187,9 +200,16 @@ class Chooser:
         if python != self.pythons[0]:
             yield f"Python {python} is taken, since these packages are not to be had for Python {self.pythons[0]}."
         behind = self._behind(python, found.resolved)
+        for name in [name for name in behind if name in found.resolved.plan.stack]:
+            if self.problem.matrix.package_release(name, behind[name], self.problem.target.platform) is None:
+                newest = behind.pop(name)
+                yield (
+                    f"{name} {packages[name].version} is taken, as the matrix cannot tell whether {newest} suits this "
+                    f"machine. To take it anyway, ask for {name}=={newest}."
+                )
         if behind:
             listed = ", ".join(f"{name} {packages[name].version} (newest: {newest})" for name, newest in behind.items())
-            yield f"Older than the newest release, to fit the rest: {listed}."
+            yield f"Older than the newest release, to fit this machine and the rest: {listed}."
         yield from filter(None, ruled_out)
         built = [name for name, pin in packages.items() if not pin.has_wheel and pin.version != staying.get(name)]
         if built:

@@ -172,7 +172,7 @@ class JointSearch:
             implied |= implied_specs(versions, self.target, self.matrix)
             plan = self.problem.plan_for([*self.specs, *implied.values()])
             target = replace(self.target, driver=plan.stack.get("driver", self.target.driver))
-            unfit = dict(misfits(versions, self.python, target, self.matrix))
+            unfit = dict(misfits(versions, plan.stack, self.python, target, self.matrix))
             if unfit:
                 self._ruled_out |= unfit
                 return None

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from cudafix.actions.environments import CreateVenv
 from cudafix.actions.packages import CondaPackages, PythonPackages
 from cudafix.actions.plan import Plan, PlannedPackage, Step
-from cudafix.frameworks.names import ALIASES
+from cudafix.frameworks.names import ALIASES, COMPANIONS
 from cudafix.model.requirements import name_of
 from cudafix.resolving.uv import Resolution
 
@@ -71,7 +71,8 @@ def with_resolution(plan: Plan, resolution: Resolution, staying: Mapping[str, st
             rest = replace(step, title="Install the packages that go with it", reason="These are its dependencies.")
             steps += _pinned(rest, replace(action, index_url=""), by_index.pop(""))
     packages = tuple(PlannedPackage(name, pin.version, pin.source) for name, pin in coming.items())
-    return replace(plan, steps=tuple(steps), packages=packages)
+    paired = {name: resolution[name].version for name in COMPANIONS if name in plan.stack and name in resolution}
+    return replace(plan, stack={**plan.stack, **paired}, steps=tuple(steps), packages=packages)
 
 
 def with_current_pip(plan: Plan) -> Plan:

@@ -91,6 +91,45 @@ def test_old_pins_resolve_as_of_their_date_as_far_as_the_gpu_allows(index, tmp_p
     assert versions(resolved("-r", "old.txt", "--as-of", "today"))["arrays"] == "2.0"
 
 
+def test_relaxed_pins_move_and_the_rest_keeps_its_date(index, tmp_path):
+    index.wheel("trainer", "1.0", "torch", "arrays", published="2024-09-10")
+    index.wheel("arrays", "1.0", published="2024-01-01")
+    index.wheel("arrays", "2.0", published="2025-01-01")
+    for version, vision, day in (("2.4.1", "0.19.1", "2024-09-04"), ("2.7.1", "0.22.1", "2025-06-04")):
+        torch(index, version, published=day)
+        index.wheel("torchvision", vision, f"torch=={version}", published=day)
+    to_torchs_index(index, "cu128", torch(index, "2.7.1+cu128"))
+    to_torchs_index(index, "cu128", index.wheel("torchvision", "0.22.1+cu128", "torch==2.7.1"))
+    (tmp_path / "old.txt").write_text("trainer==1.0\ntorch==2.4.1\ntorchvision==0.19.1\n")
+    found = versions(resolved("-r", "old.txt", "--relax", hardware=BLACKWELL))
+    assert found == {"arrays": "1.0", "torch": "2.7.1+cu128", "torchvision": "0.22.1+cu128", "trainer": "1.0"}
+
+
+def test_a_package_that_its_owner_can_do_without_does_not_rule_the_owner_out(index):
+    torch(index, "2.4.1", "triton==3.0.0")
+    index.wheel("triton", "3.0.0")
+    plan = resolved("torch==2.4.1", hardware=("--gpu", "GTX 1080 Ti", "--driver", "535.183.01"))
+    assert versions(plan) == {"torch": "2.4.1", "triton": "3.0.0"}
+
+
+def test_a_release_that_is_newer_than_the_matrix_is_named_and_can_be_asked_for(index):
+    torch(index, "2.4.1")
+    for version in ("0.0.28.post1", "0.0.99"):
+        index.wheel("xformers", version, "torch==2.4.1")
+    plan = resolved("torch==2.4.1", "xformers")
+    assert versions(plan)["xformers"] == "0.0.28.post1"
+    assert any("xformers==0.0.99" in note for note in plan["notes"])
+    assert versions(resolved("torch==2.4.1", "xformers==0.0.99"))["xformers"] == "0.0.99"
+
+
+@pytest.mark.parametrize("form", ["sh", "markdown", "dockerfile", "conda"])
+def test_exports_carry_the_resolved_versions(index, form):
+    torch(index, "2.16.0", "helper")
+    index.wheel("helper", "1.5")
+    result = cudafix("plan", "torch", "--resolve", "--format", form, "--os", "ubuntu24.04", *ON_580)
+    assert result.status == 0 and "helper==1.5" in result.words
+
+
 def test_a_source_package_is_read_and_never_run(index, tmp_path):
     runs = f"open({str(tmp_path / 'ran')!r}, 'w')"
     files = {"PKG-INFO": "Metadata-Version: 1.1\nName: old\nVersion: 2.0\n", "old.egg-info/requires.txt": "helper\n"}
