@@ -11,6 +11,7 @@ from contextlib import suppress
 from cudafix.model import codec
 from cudafix.planning.privileges import SUDO_GROUPS
 from cudafix.probes.variables import is_relevant
+from cudafix.projects.builds import build_system
 
 _LEFT_OUT = "#"
 _BLOCK_START = "# >>> cudafix"
@@ -39,6 +40,10 @@ def essential_text(path: str, text: str) -> str:
         return text
     if path.endswith("/etc/group"):
         return "".join(f"{name}:x:{gid}:\n" for name, gid in administrators(text).items())
+    if path.endswith("/direct_url.json"):
+        return _essential_origin(text)
+    if path.endswith("/setup.py"):
+        return "import torch\n" if build_system(text, "").needs_torch else _LEFT_OUT
     if path.endswith(".json"):
         return _essential_kernel_spec(text)
     if path.endswith(".repo"):
@@ -98,6 +103,19 @@ def essential_assignment(variable: str, line: str) -> str:
         line,
     )
     return "; ".join(part.strip() for part in parts) or variable
+
+
+def _essential_origin(text: str) -> str:
+    """Return a package's direct_url.json with only its folder. A repository's address may be a private one."""
+    with suppress(ValueError):
+        record = codec.decode(text, dict[str, object])
+        if "dir_info" in record:
+            return json.dumps({key: record[key] for key in ("url", "dir_info", "subdirectory") if key in record})
+        if "vcs_info" in record:
+            return json.dumps(
+                {"url": "https://host.invalid/repository", "vcs_info": {"vcs": "git", "commit_id": "HEAD"}}
+            )
+    return _LEFT_OUT
 
 
 def _essential_kernel_spec(text: str) -> str:

@@ -51,9 +51,15 @@ def prefix():
     shutil.rmtree(copy)
 
 
-def test_a_projects_kernels_are_compiled_for_the_gpu_and_undone(prefix, tmp_path, monkeypatch):
-    monkeypatch.setattr(state, "SYSTEM_STORE", str(tmp_path / "state"))
+def architectures(prefix):
     cuobjdump = next(built("cuobjdump").glob("lib/*/site-packages/nvidia/*/bin/cuobjdump"))
+    (binary,) = prefix.glob("lib/*/site-packages/tiny_kernels*.so")
+    listed = subprocess.check_output([cuobjdump, "--list-elf", binary], text=True)
+    return {line.split(".")[-2] for line in listed.splitlines()}
+
+
+def test_a_projects_kernels_are_compiled_for_the_gpu_repaired_and_undone(prefix, tmp_path, monkeypatch):
+    monkeypatch.setattr(state, "SYSTEM_STORE", str(tmp_path / "state"))
     kernels = tmp_path / "third_party/kernels"
     kernels.mkdir(parents=True)
     for name, text in {"setup.py": SETUP, "halve.cu": KERNEL, "module.cpp": MODULE}.items():
@@ -65,9 +71,7 @@ def test_a_projects_kernels_are_compiled_for_the_gpu_and_undone(prefix, tmp_path
 
     result = cudafix(*install)
     assert result.status == 0, result.words
-    (binary,) = prefix.glob("lib/*/site-packages/tiny_kernels*.so")
-    listed = subprocess.run([cuobjdump, "--list-elf", binary], capture_output=True, text=True, check=True).stdout
-    assert {line.split(".")[-2] for line in listed.splitlines()} == {"sm_89"}
+    assert architectures(prefix) == {"sm_89"}
     program = "import torch, tiny_kernels; print(tiny_kernels.device())"
     assert subprocess.check_output([prefix / "bin/python", "-B", "-c", program], text=True) == "CUDA\n"
     assert fingerprint(kernels) == sources
@@ -75,6 +79,10 @@ def test_a_projects_kernels_are_compiled_for_the_gpu_and_undone(prefix, tmp_path
     checked = cudafix("check", *machine, "--json")
     assert checked.status == 0 and [each for each in checked.json["findings"] if each["severity"] != "info"] == []
     assert cudafix(*install, "--dry-run").json["steps"] == []
+
+    repaired = cudafix("repair", *(word if word != "RTX 4090" else "H100" for word in machine), "--yes")
+    assert repaired.status == 0 and architectures(prefix) == {"sm_90"}, repaired.words
+    assert cudafix("undo", "--yes").status == 0 and architectures(prefix) == {"sm_89"}
 
     assert cudafix("undo", "--yes").status == 0
     assert sorted(prefix.rglob("*")) == names

@@ -1,5 +1,8 @@
 """The release, or the PyTorch, that a repair gives a package which does not fit."""
 
+import json
+import re
+
 import pytest
 
 from tests.support.compiling import shared_object
@@ -103,6 +106,31 @@ def test_a_source_only_package_is_built_again(machine):
         f"{PIP} install --force-reinstall --no-deps flash-attn==2.8.3 "
         "--no-build-isolation --no-binary flash-attn --no-cache-dir"
     )
+
+
+@pytest.mark.parametrize(
+    ("record", "source"),
+    [
+        ({"url": "file:///srv/my%20ops", "dir_info": {"editable": True}}, "-e /srv/my ops"),
+        ({"url": "https://git.example/ops", "vcs_info": {"vcs": "git", "commit_id": "1a2b"}}, "git.example/ops@1a2b"),
+        ({"url": "file:///srv/gone", "dir_info": {}}, ""),
+        ({"url": "https://files.example/ops-1.0-py3-none-any.whl", "archive_info": {}}, ""),
+        ({"url": 1, "dir_info": []}, ""),
+    ],
+)
+def test_own_kernels_are_built_again_from_where_they_came(machine, tmp_path, record, source):
+    equip(machine, A100).torch()
+    library = with_kernels("_C.so", ["libtorch_python.so", "libcudart.so.12"], "sm_80")
+    machine.wheel("ops", "1.0", {"ops/_C.so": library}, ["torch==2.5.1"])
+    (folder,) = machine.root.glob("srv/env/lib/*/site-packages/ops-1.0.dist-info")
+    (folder / "direct_url.json").write_text(json.dumps(record))
+    machine.write("/srv/my ops/setup.py", "import torch\nTOKEN = 'private'\n")
+    builds = [command for command in machine.commands() if "--no-build-isolation" in command]
+    assert [source in command for command in builds] == ([True] if source else [])
+
+    saved = machine.run("snapshot", "--output", tmp_path / "snapshot.json")
+    assert saved.status == 0, saved.words
+    assert not re.search("private'|git.example", (tmp_path / "snapshot.json").read_text())
 
 
 def test_a_gpu_that_no_release_has_kernels_for_is_said_plainly(machine):

@@ -1,9 +1,11 @@
 """Which packages of a request have to be built, and which of those are built already."""
 
 import glob
+import posixpath
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import msgspec
 from msgspec import Struct, field
@@ -12,7 +14,7 @@ from packaging.utils import canonicalize_name
 from cudafix.actions.building import BUILD_RECORD, BuiltFor
 from cudafix.model.errors import Unknown
 from cudafix.planning.builds.recipes import source_only_names
-from cudafix.projects.builds import BuildSystem
+from cudafix.projects.builds import BuildSystem, build_system
 from cudafix.projects.contents import Source
 from cudafix.projects.project import Project
 from cudafix.rules.context import CheckContext
@@ -89,6 +91,34 @@ def recorded_build(context: CheckContext, folder: str) -> BuiltFor | None:
         if record:
             return msgspec.convert(record, BuiltFor)
     return None
+
+
+def from_its_own_source(context: CheckContext, name: str) -> Wanted | None:
+    """Return the build of an installed package from the folder or the commit that it came from. None without one."""
+    folder = metadata_folder(context, Wanted(name=name, requirement=name))
+    with suppress(Unknown, KeyError, TypeError, AttributeError):  # no record of PEP 610, or a damaged one
+        record = _read_json(context, f"{folder}/direct_url.json") if folder else {}
+        source = _recorded_source(record, name)
+        system = BuildSystem(is_read=False)
+        if source.folder:
+            texts = [context.files.text(f"{source.folder}/{file}") for file in ("setup.py", "pyproject.toml")]
+            if texts == [None, None]:
+                return None
+            system = build_system(texts[0] or "", texts[1] or "")
+        return Wanted(name=name, requirement=source.requirement, source=source, system=system)
+    return None
+
+
+def _recorded_source(record: Mapping[str, Any], name: str) -> Source:
+    """Raises KeyError for a wheel or an archive."""
+    address, part = record["url"], record.get("subdirectory", "")
+    if "dir_info" in record:
+        folder = posixpath.join(unquote(urlsplit(address).path), part).rstrip("/")
+        editable = bool(record["dir_info"].get("editable"))
+        return Source(address=address, written=folder, where="", name=name, editable=editable, folder=folder)
+    repository = record["vcs_info"]
+    address = f"{repository['vcs']}+{address}@{repository['commit_id']}" + (f"#subdirectory={part}" if part else "")
+    return Source(address=address, written=address, where="", name=name)
 
 
 def _metadata_folders(context: CheckContext) -> Iterator[str]:

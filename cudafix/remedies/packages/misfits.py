@@ -49,7 +49,7 @@ def for_misfit(context: CheckContext, finding: Finding, fault: Misfit) -> Iterat
     elif context.matrix.has_feature(package.name, "placeholder-on-pypi", package.version):
         yield _placeholder_step(context, finding, package.name, environment)
     elif is_mended_by_building(context, fault):
-        yield from rebuild_steps(context, finding, package, environment)
+        yield from rebuild_steps(context, finding, package, environment, decided.torch_plan)
     else:
         steps = _index_steps(context, finding, fault, environment)
         yield from steps or [_dead_end(context, finding, fault, environment)]
