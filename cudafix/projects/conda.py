@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
@@ -22,6 +23,8 @@ _VERSION = re.compile(r"=?(?:[^=\s]|(?<=[,|<>!~=])=)*")
 _PACKAGE_ADDRESS = re.compile(r"(\w+://.+)/[\w-]+/([^/]+)-([^-/]+)-([^-/]+)\.(?:conda|tar\.bz2)(?:#.*)?")
 # These only steer conda to a build of PyTorch, or belong to conda's build.
 _OF_CONDAS_TORCH = ("pytorch-cuda", "pytorch-mutex", "torchtriton", "libtorch", "cpuonly")
+# On PyPI, these names hold other files, or have other version numbers.
+_OTHERWISE_ON_PYPI = re.compile(r"(cuda|nvidia|mkl|intel|tbb).*|tzdata|ninja|cmake|graphviz")
 _HINT = "It should have a dependencies: list, as `conda env export` writes it."
 
 
@@ -167,6 +170,17 @@ def split_match_spec(entry: str) -> tuple[str, str, str]:
     if keyword:
         version = keyword[1] or keyword[2] or ""
     return name[0], "?" if " " in build else version, build
+
+
+def bounds_for_pip(entries: Iterable[str]) -> list[str]:
+    """Return the versions of conda packages as constraints, which keep pip from replacing them with others."""
+    bounds = []
+    for entry in entries:
+        name, version, _ = split_match_spec(entry)
+        if version and not _OTHERWISE_ON_PYPI.fullmatch(name):
+            with suppress(UsageError):  # pip has no such name or version
+                bounds.append(str(_requirement(name, version, entry, "")))
+    return bounds
 
 
 def _requirement(name: str, version: str, entry: str, where: str) -> Requirement:

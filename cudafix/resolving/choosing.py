@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
+from packaging.requirements import Requirement
 
 from cudafix.actions.plan import Plan
 from cudafix.frameworks.names import PACKAGED
@@ -14,6 +15,7 @@ from cudafix.model.requirements import name_of
 from cudafix.model.versions import numbers
 from cudafix.planning.stacks import new_environment_of
 from cudafix.planning.targets import PlanTarget
+from cudafix.projects.installed import admits
 from cudafix.resolving import steps
 from cudafix.resolving.dates import date_of_pins
 from cudafix.resolving.search import JointSearch, Problem, Resolved, versions_of
@@ -133,6 +135,8 @@ class Chooser:
 
     def _floors(self, search: JointSearch, resolved: Resolved) -> tuple[str, ...]:
         """Return bounds that bring named packages up to date. NumPy and the like give way to a framework."""
+        if self.problem.conda_bounds:  # a newer release would outrank those, and replace conda's packages
+            return ()
         bounded = set()
         for framework in PACKAGED:
             if framework in resolved.plan.stack:
@@ -140,6 +144,7 @@ class Chooser:
         behind = self._behind(search.python, resolved)
         newest = self._survey(search.python) or {}
         raised = [name for name in behind if name in newest and name not in bounded]
+        raised = [name for name in raised if newest[name].version != resolved.packages[name].version]
         # The solver has weighed the releases that it knows, and could not judge a later one.
         chosen = self.offline.stack if self.offline else {}
         raised = [name for name in raised if chosen.get(name) != resolved.packages[name].version]
@@ -211,6 +216,10 @@ class Chooser:
             listed = ", ".join(f"{name} {packages[name].version} (newest: {newest})" for name, newest in behind.items())
             yield f"Older than the newest release, to fit this machine and the rest: {listed}."
         yield from filter(None, ruled_out)
+        for bound in map(Requirement, self.problem.conda_bounds):
+            pin = packages.get(name_of(bound.name))
+            if pin and not admits(str(bound.specifier), pin.version):
+                yield f"pip replaces conda's {bound} with {pin.version}, to suit the pip packages."
         built = [name for name, pin in packages.items() if not pin.has_wheel and pin.version != staying.get(name)]
         if built:
             yield f"Built from source once you agree, as there is no wheel: {', '.join(built)}."

@@ -20,12 +20,13 @@ from cudafix.planning.mirror import torch_mirror
 from cudafix.planning.pip_options import specs_to_solve, with_options
 from cudafix.planning.plans import plan_stack
 from cudafix.planning.targets import PlanTarget
+from cudafix.projects.conda import bounds_for_pip
 from cudafix.projects.project import Project
 from cudafix.projects.specs import PARTS, Spec
 from cudafix.projects.torch_index import torch_index_cuda
 from cudafix.resolving.choosing import Chooser
 from cudafix.resolving.search import Planner, Problem
-from cudafix.resolving.steps import installs_of, with_current_pip
+from cudafix.resolving.steps import installs_of, with_current_pip, with_locked_packages
 from cudafix.resolving.suitability import framework_of
 from cudafix.resolving.uv import Resolver, ResolverFailed, Unsolvable
 from cudafix.solver.dependents import installed_set
@@ -44,7 +45,8 @@ def plan_project(request: Request, project: Project, target: PlanTarget, matrix:
 
     specs = specs_to_solve(project, target, matrix)
     if project.is_locked or request.offline:  # the file, or the folder, holds a resolved set already
-        return with_options(planner(specs), project, target)
+        plan = with_options(planner(specs), project, target)
+        return with_locked_packages(plan) if project.is_locked and request.resolve else plan
     try:
         offline = planner([*specs, *_installed_frameworks(specs, target, matrix)])
     except NoGpuPackage as error:
@@ -98,8 +100,10 @@ def _resolved(
     settings = IndexSettings(prefix, installer, request.root, is_at_hand=is_at_hand)
     with tempfile.TemporaryDirectory(prefix="cudafix-") as folder:
         try:
-            resolver = Resolver(Path(folder), target, settings, with_credentials(project.options, request.root))
-            problem = Problem(specs, target, matrix, resolver, planner, _mirrored, _wheels(project, target))
+            options = with_credentials(project.options, request.root)
+            resolver = Resolver(Path(folder), target, settings, options)
+            wheels, of_conda = _wheels(project, target), _conda_bounds(project, target)
+            problem = Problem(specs, target, matrix, resolver, planner, _mirrored, wheels, of_conda)
             return Chooser(problem, offline, _exact_pins(project, target), request.as_of).plan()
         except Unsolvable as error:
             conflict = f"No set of packages meets the request on this machine. {error}."
@@ -117,6 +121,14 @@ def _wheels(project: Project, target: Target) -> list[str]:
     python = target.default_python or USUAL_PYTHON
     wheels = [source for source in project.sources if source.is_wheel and applies(source.marker, target, python)]
     return [wheel.requirement for wheel in wheels]
+
+
+def _conda_bounds(project: Project, target: Target) -> list[str]:
+    """Return the versions that the files give their conda packages."""
+    if project.conda is None:
+        return []
+    python, markers = target.default_python or USUAL_PYTHON, project.conda.markers
+    return bounds_for_pip(spec for spec in project.conda.specs if applies(markers.get(spec, ""), target, python))
 
 
 def _exact_pins(project: Project, target: Target) -> dict[str, str]:

@@ -5,6 +5,7 @@ for goes back to uv, until neither has more to add. A release that cannot work i
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -46,6 +47,7 @@ class Problem(NamedTuple):
     plan_for: Planner
     address_of: Callable[[str], str]  # gives the mirror of one of PyTorch's indexes
     wheels: Sequence[str] = ()  # those named by address, which steps of their own install
+    conda_bounds: Sequence[str] = ()  # on what conda installs beside these packages
 
 
 def versions_of(resolution: Resolution) -> dict[str, str]:
@@ -130,18 +132,16 @@ class JointSearch:
         """Resolve within what suits the machine, and if possible within what the environment's other packages need.
 
         Where that is not possible, the installer's simulation names the package that would break, and stops.
+        conda's packages count among those others.
         """
         frameworks = {"torch", *self._builds, *self.request.frameworks} & set(PACKAGED)
         suitable = filter(None, map(self.suitable, frameworks))
         limits = [constraint_to(builds, self.target, self.matrix) for builds in suitable]
         query = replace(query, constraints=(*query.constraints, *sorted(limits), *self._ruled_out))
-        if query.installed and self._neighbours_bounds:
-            try:
-                return self.problem.resolver.resolve(
-                    replace(query, constraints=(*query.constraints, *self._neighbours_bounds))
-                )
-            except Unsolvable:
-                pass
+        bounds = [*self.problem.conda_bounds, *(self._neighbours_bounds if query.installed else ())]
+        if bounds:
+            with suppress(Unsolvable):
+                return self.problem.resolver.resolve(replace(query, constraints=(*query.constraints, *bounds)))
         return self.problem.resolver.resolve(query)
 
     @cached_property

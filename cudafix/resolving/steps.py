@@ -75,6 +75,15 @@ def with_resolution(plan: Plan, resolution: Resolution, staying: Mapping[str, st
     return replace(plan, stack={**plan.stack, **paired}, steps=tuple(steps), packages=packages)
 
 
+def with_locked_packages(plan: Plan) -> Plan:
+    """Return a lock file's plan with the packages that its steps pin."""
+    if plan.conflicts:
+        return plan
+    pins = (line.partition("==") for line in requirements_of(plan))
+    packages = (PlannedPackage(name_of(name), version, "lock file") for name, _, version in pins if version)
+    return replace(plan, packages=tuple(packages))
+
+
 def with_current_pip(plan: Plan) -> Plan:
     """Update a new venv's pip where an unresolved plan has it take PyTorch's dependencies from PyTorch's index.
 

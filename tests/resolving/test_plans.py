@@ -130,6 +130,24 @@ def test_exports_carry_the_resolved_versions(index, form):
     assert result.status == 0 and "helper==1.5" in result.words
 
 
+def test_pip_keeps_to_the_versions_of_condas_packages_or_says_so(index, tmp_path):
+    torch(index, "2.16.0")
+    for old_or_new in ("1.11", "1.15"):
+        index.wheel("science", old_or_new)
+        index.wheel("learner", old_or_new, f"science>={old_or_new}")
+    file = tmp_path / "environment.yml"
+    file.write_text("dependencies:\n- pytorch\n- science=1.11\n- _mutex=0.1\n- pip:\n  - learner\n")
+    assert versions(resolved("-r", file))["science"] == "1.11"
+    clashing = resolved("-r", file, "learner>=1.15")
+    assert any("conda's science==1.11.* with 1.15" in note for note in clashing["notes"])
+
+
+def test_a_lock_file_is_listed_without_asking_the_index(index, tmp_path):
+    index.close()
+    (tmp_path / "lock.txt").write_text(f"torch==2.4.1 --hash=sha256:{'0' * 64}\nHelper==1 --hash=sha256:{'1' * 64}\n")
+    assert versions(resolved("-r", "lock.txt")) == {"torch": "2.4.1", "helper": "1"}
+
+
 def test_a_source_package_is_read_and_never_run(index, tmp_path):
     runs = f"open({str(tmp_path / 'ran')!r}, 'w')"
     files = {"PKG-INFO": "Metadata-Version: 1.1\nName: old\nVersion: 2.0\n", "old.egg-info/requires.txt": "helper\n"}
