@@ -11,7 +11,8 @@ def paired_release(name: str, torch: str, bounds: str, matrix: Matrix) -> str | 
     `bounds` are the request's. An exact pin may name a first release that was withdrawn, and installers then take it.
     """
     paired = matrix.companion_version(torch, name)
-    if paired and numbers(torch)[2:] == (0,) and f"=={series(paired)}.0" in bounds.split(",") and paired[0].isdigit():
+    pins = [clause.removesuffix(".*") for clause in bounds.split(",")]
+    if paired and paired[0].isdigit() and numbers(torch)[2:] == (0,) and f"=={series(paired)}.0" in pins:
         return f"{series(paired)}.0"
     return paired
 

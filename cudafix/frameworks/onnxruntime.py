@@ -90,8 +90,6 @@ class OnnxRuntime(Framework):
 
     def builds(self, target: BuildTarget, matrix: Matrix) -> Iterator[Build]:
         for row in matrix.rows(OnnxRuntimeBuild):
-            if not row.on_pypi:
-                continue
             cudas = interchangeable_cudas(row.cuda, matrix)
             toolkit = matrix.cuda_release(row.cuda)
             targets = toolkit.sms if toolkit else ()
@@ -110,6 +108,7 @@ class OnnxRuntime(Framework):
                     single_chips=kernels.single_chips,
                     ptx=kernels.ptx,
                     ptx_works=matrix.has_feature(self.name, "ptx-works", wheel.version),
+                    on_pypi=row.on_pypi,
                     extra="cuda,cudnn" if row.extras else "",
                     uses_wheels=row.extras,
                     doubts=() if kernels.is_read else (DOUBTS["sms"],),

@@ -34,12 +34,22 @@ _NVIDIA = ("nvidia-", "cuda-")
 def specs_to_solve(project: Project, target: Target, matrix: Matrix) -> list[Spec]:
     """Return a project's specs for the solver, with the builds that its files have chosen."""
     specs = [*project.specs, *(origin.spec for origin in chosen_builds(project, target, matrix))]
+    specs += _onnxruntime_of_index(project)
     for line in on_target(project.without_cuda, project, target):
         if project.kind == "requirements":
             hint = "Leave out its label or its index, and the plan takes a build for CUDA."
             raise UsageError(f"{line.where} asks for a build of {line.name} without CUDA.", hint)
         specs.append(spec_of(Requirement(line.name), series_means_newest=False))  # `judged` reports it
     return specs
+
+
+def _onnxruntime_of_index(project: Project) -> list[Spec]:
+    """Return the build that one of Microsoft's indexes selects. They hold PyPI's versions, for another CUDA."""
+    found = re.search(
+        r"/onnxruntime-cuda-(\d+)/", " ".join((project.options.index_url, *project.options.extra_index_urls))
+    )
+    lines = [spec for spec in project.specs if spec.name == "onnxruntime" and not spec.distribution]
+    return [Spec(spec.name, cuda=f"{found[1]}.x", marker=spec.marker) for spec in lines if found]
 
 
 def with_options(plan: Plan, project: Project, target: Target) -> Plan:

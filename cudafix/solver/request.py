@@ -34,6 +34,10 @@ class StackRequest(Struct, frozen=True):
         family = (framework, *COMPANIONS) if framework == "torch" else (framework,)
         return all(in_series(cuda, spec.cuda) for spec in self.specs if spec.name in family and spec.cuda)
 
+    def names_build_of(self, framework: str) -> bool:
+        """Whether the request asks for a framework's build for one CUDA."""
+        return any(spec.name == framework and spec.cuda for spec in self.specs)
+
     def pins(self, name: str) -> bool:
         """Whether the request limits this package's version or CUDA."""
         return any(spec.name == name and (spec.versions or spec.cuda) for spec in self.specs)
@@ -49,7 +53,8 @@ class StackRequest(Struct, frozen=True):
     def wording(self, name: str) -> str:
         """Return what was asked of a package, for a message: "torch==2.4 for CUDA 12.1"."""
         specs = [spec for spec in self.specs if spec.name == name]
-        versions = ",".join(str(replace(spec, extras=())).removeprefix(name) for spec in specs if spec.versions)
+        clauses = (str(replace(spec, extras=())).removeprefix(name) for spec in specs if spec.versions)
+        versions = ",".join(dict.fromkeys(clauses))
         return name + versions + "".join(sorted({f" for CUDA {spec.cuda}" for spec in specs if spec.cuda}))
 
     def without(self, *names: str) -> "StackRequest":

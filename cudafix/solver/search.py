@@ -193,6 +193,8 @@ class Search(Struct, frozen=True, dict=True):
                 is_wanted = self.request.admits(framework, build.version)
             else:  # a branch's name, which meets no pin
                 is_wanted = not self.request.pins(framework)
+            if not build.on_pypi and not build.variant:  # only an index that the user's file names has it
+                is_wanted = is_wanted and self.request.names_build_of(framework)
             if not cudas or not is_wanted:
                 continue
             narrowed = self._with_companions(replace(build, cudas=cudas))

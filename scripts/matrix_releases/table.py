@@ -81,7 +81,7 @@ class ProjectTable:
 
     def _rows_of(self, files: list[File], *, unpack: bool) -> Iterator[Row]:
         sample = files[0]
-        has_wheels = sample.platform != "source"
+        has_wheels = any(file.platform in ("linux-x86_64", "any") for file in files)  # one for Windows alone is no help
         for platform in _PLATFORMS:
             own = [file for file in files if file.platform == platform]
             if not own or (platform == "source" and has_wheels):

@@ -43,8 +43,6 @@ class Pip(PythonManager):
         preview = diff_packages(self.installed(), coming)
         preview.is_complete = not shallow
         preview.download_bytes = total_size(self._addresses) if wheels_only else None
-        if shallow:
-            preview.remarks.append("What these need in turn is resolved after the steps before it.")
         return preview
 
     def fetch(self, preview: TransactionPreview, about_to_go: Iterable[str] = ()) -> None:

@@ -57,7 +57,10 @@ class PythonManager(EnvironmentManager[PythonPackages]):
             before = self.installed()
             preview = TransactionPreview(removed={name: before[name] for name in self.removes if name in before})
         else:
-            preview = self.simulate(wheels_only=True, shallow=after_others and not self.action.is_resolved)
+            shallow = after_others and not self.action.is_resolved
+            preview = self.simulate(wheels_only=True, shallow=shallow)
+            if shallow and preview.names:
+                preview.remarks.append("What these need in turn is resolved after the steps before it.")
         return replace(preview, folder=self.place)
 
     def once_removed(self, preview: TransactionPreview, gone: Collection[str]) -> TransactionPreview:
