@@ -52,6 +52,7 @@ class PythonPackages(PackageAction, frozen=True):
     options: PipOptions = field(default_factory=PipOptions)
     scope: StepScope = field(default_factory=StepScope)  # filled in just before a run
     is_resolved: bool = False  # the plan's steps pin every package, so the installer adds none
+    torch_page: str = ""  # where the labelled torch among the requirements is, if the rest is from PyPI
 
     def tool(self, verb: str) -> Command:
         """Return the start of one of the installer's commands, such as `python -m pip install`."""
@@ -67,7 +68,8 @@ class PythonPackages(PackageAction, frozen=True):
         if self.options.no_index:
             return ["--no-index"]
         if not self.index_url:
-            return []
+            holds_torch = any(name_of(line) == "torch" for line in self.requirements)
+            return ["--find-links", self.torch_page] if self.torch_page and holds_torch else []
         # To uv, --index-url ranks below any index in the user's settings, and the first that has a name wins.
         return ["--index" if self.installer == "uv" else "--index-url", self.index_url]
 

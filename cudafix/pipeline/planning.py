@@ -109,6 +109,7 @@ def _plan_stack(request: Request, context: CheckContext | None) -> Plan:
     from cudafix.planning.project_clashes import judged
     from cudafix.planning.project_environments import target_for_project, with_conda_packages
     from cudafix.planning.relaxing import relax, with_offer
+    from cudafix.planning.rivals import with_gpu_onnxruntime_last
     from cudafix.planning.targets import target_for
     from cudafix.resolving.plans import plan_project
 
@@ -124,6 +125,8 @@ def _plan_stack(request: Request, context: CheckContext | None) -> Plan:
         project, target = relax(project, target, matrix)
     plan = judged(plan_project(request, project, target, matrix), project, target, matrix)
     plan = with_offer(plan, project, target, matrix)
+    if not project.is_locked and not request.offline:
+        plan = with_gpu_onnxruntime_last(plan)
     plan = with_conda_packages(plan, project, target)
     plan = with_builds(plan, project, sources, target, matrix, context)
     if context:

@@ -88,9 +88,13 @@ def pip_step(
     requirements: Sequence[str],
     environment: Environment,
     index_url: str = "",
+    *,
+    page: str = "",
 ) -> Step:
     installer: Literal["pip", "uv"] = "uv" if environment.kind == "uv" else "pip"
-    action = PythonPackages(verb, tuple(dict.fromkeys(requirements)), environment.interpreter, installer, index_url)
+    action = PythonPackages(
+        verb, tuple(dict.fromkeys(requirements)), environment.interpreter, installer, index_url, torch_page=page
+    )
     is_users = environment.kind != "system" or any("/.local/" in package.location for package in environment.packages)
     return Step(title=title, reason=reason, action=action, privilege="user" if is_users else "root")
 

@@ -47,7 +47,8 @@ def _redirected(step: Step, variables: Mapping[str, str]) -> Step:
             extra_index_urls=tuple(map(for_torch, action.options.extra_index_urls)),
             find_links=tuple(map(for_torch, action.options.find_links)),
         )
-        return replace(step, action=replace(action, index_url=for_torch(action.index_url), options=options))
+        action = replace(action, index_url=for_torch(action.index_url), torch_page=for_torch(action.torch_page))
+        return replace(step, action=replace(action, options=options))
     if isinstance(action, Manual):
         commands = tuple(tuple(map(for_torch, command)) for command in action.suggested)
         return replace(step, action=replace(action, suggested=commands))

@@ -73,6 +73,7 @@ def _obstacles(release: PackageRelease, packages: PackageSearch, search: Search)
     for name in placeholders_of(release, search.matrix):
         yield f"requires {name}, of which PyPI has only an empty wheel"
     yield from _cuda_obstacles(release, packages, search)
+    yield from _cudnn_obstacles(release, search)
     pythons = sorted(offers.pythons_of(release), key=numbers)
     if pythons and not any(map(request.admits_python, pythons)):
         yield f"is for Python {pythons[0]} to {pythons[-1]}, and the request has {request.wording('python')}"
@@ -105,6 +106,14 @@ def _cuda_obstacles(release: PackageRelease, packages: PackageSearch, search: Se
     elif packages.target.driver and not any(search.driver_allows(cuda, keep_driver=True) for cuda in cudas):
         floor = search.matrix.driver_floor(min(cudas, key=numbers), search.target.driver_os) or ""
         yield f"{built_for}, which needs driver {major(floor)} or newer; the driver is {search.target.driver}"
+
+
+def _cudnn_obstacles(release: PackageRelease, search: Search) -> Iterator[str]:
+    if not release.cudnn or not search.request.pins("torch"):
+        return
+    brought = {major(build.cudnn) for build in search.requested_builds("torch") if build.cudnn}
+    if brought and major(release.cudnn) not in brought:
+        yield f"opens cuDNN {major(release.cudnn)}, and {search.request.wording('torch')} brings cuDNN {max(brought)}"
 
 
 def _torch_obstacles(release: PackageRelease, packages: PackageSearch, search: Search) -> Iterator[str]:

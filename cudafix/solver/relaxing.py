@@ -13,7 +13,6 @@ from cudafix.model.versions import in_series, numbers, series
 from cudafix.projects.specs import Spec
 from cudafix.solver.bounds import caps, clashing_bounds
 from cudafix.solver.offers import bounds_of
-from cudafix.solver.request import StackRequest
 from cudafix.solver.search import Search
 from cudafix.solver.solution import Solution
 
@@ -59,7 +58,7 @@ def _nearest(names: list[str], search: Search) -> Solution | None:
     if "torch" not in near:
         near |= _torch_of_companions(search)
     loose = tuple(Spec(spec.name, extras=spec.extras) if spec.name in names else spec for spec in request.specs)
-    loosened = replace(search, request=StackRequest(loose), near=near)
+    loosened = replace(search, request=replace(request, specs=loose), near=near, is_relaxing=True)
     if "python" in names:
         loosened = replace(loosened, target=replace(search.target, python_version=""))
     return loosened.best()

@@ -55,6 +55,7 @@ class Search(Struct, frozen=True, dict=True):
     target: Target
     matrix: Matrix
     near: Mapping[str, str] = {}  # the version to stay close to, in place of the newest
+    is_relaxing: bool = False  # the request's pins have become `near`
 
     def best(self) -> Solution | None:
         """Return the best solution. Keeping the driver counts most, then the environment, then a newer framework."""
@@ -248,7 +249,8 @@ class Search(Struct, frozen=True, dict=True):
         }
 
     def _serves(self, build: Build, sm: int) -> bool:
-        if build.ptx_works and sm > (build.ptx or sm) and self.request.pins(build.framework):
+        is_pinned = self.request.pins(build.framework) or (self.is_relaxing and build.framework in self.near)
+        if build.ptx_works and sm > (build.ptx or sm) and is_pinned:
             build = replace(build, sms=())
         return runs_on(build, sm, self.matrix)
 

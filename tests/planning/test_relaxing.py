@@ -88,3 +88,21 @@ def test_hashes_are_never_given_up(plan):
 
 def test_the_suggested_command_keeps_the_option():
     assert next_command("install", Request(specs=("torch",), relax=True)) == "cudafix install torch --relax"
+
+
+def test_microsofts_index_selects_its_build_of_onnxruntime(plan):
+    text = "torch==2.3.1+cu121\nonnxruntime-gpu==1.18.0\n"
+    assert plan(text, "A100").conflicts
+    assert plan("--extra-index-url http://127.0.0.1:9/onnxruntime-cuda-12/pypi/simple/\n" + text, "A100").steps
+
+
+def test_the_nearest_onnxruntime_may_run_through_ptx(plan):
+    assert plan("torch==2.3.1\nonnxruntime-gpu==1.19.2\n", relax=True).stack["onnxruntime"] == "1.22.0"
+
+
+def test_the_cpus_onnxruntime_does_not_stay_over_the_gpus(plan):
+    lines = commands(plan("faster-whisper\nonnxruntime-gpu==1.32.0\n")).splitlines()
+    removal = next(at for at, line in enumerate(lines) if line.endswith("uninstall --yes onnxruntime"))
+    assert "faster-whisper" in lines[removal - 1]
+    assert lines[removal + 1].endswith("--force-reinstall --no-deps onnxruntime-gpu==1.32.0")
+    assert "uninstall" not in commands(plan("faster-whisper\n"))
