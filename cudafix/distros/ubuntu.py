@@ -1,14 +1,14 @@
 """Ubuntu and its derivatives, such as Linux Mint and Pop!_OS."""
 
-import re
 from collections.abc import Sequence
 
 from cudafix.distros.base import DriverPackages, SigningKey, WantedDriver, has_package
 from cudafix.distros.deb import DebBased
 from cudafix.model.hardware import Kernel
+from cudafix.model.patterns import regex
 
 # linux-modules-nvidia-580-server-open-generic is for the kernel line "generic".
-_SIGNED_MODULES = re.compile(r"linux-modules-nvidia-\d+(?:-server)?(?:-open)?-(?!server|open)(?P<line>[a-z].*)")
+_SIGNED_MODULES = regex(r"linux-modules-nvidia-\d+(?:-server)?(?:-open)?-(?!server|open)(?P<line>[a-z].*)")
 
 
 class Ubuntu(DebBased, frozen=True):

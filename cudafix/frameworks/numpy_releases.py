@@ -1,15 +1,14 @@
 """Which releases of a framework were built for NumPy 1, and what NumPy 2 does to them."""
 
-import re
-
 from compat_matrix import Matrix
 from cudafix.model.numpy_builds import NumpyEffect
+from cudafix.model.patterns import regex
 from cudafix.model.requirements import name_of
 from cudafix.model.snapshot import Workload
 from cudafix.model.versions import numbers
 
-_FINAL_RELEASE = re.compile(r"[\d.]+(\+(cu\d+|cpu))?")
-_UPPER_BOUND = re.compile(r"<=?([\d.]+)")
+_FINAL_RELEASE = regex(r"[\d.]+(\+(cu\d+|cpu))?")
+_UPPER_BOUND = regex(r"<=?([\d.]+)")
 
 
 def effect_on(framework: Workload) -> NumpyEffect:

@@ -5,12 +5,13 @@ import textwrap
 from collections.abc import Iterator
 
 from cudafix.frameworks.reading import Reader
+from cudafix.model.patterns import regex
 
 _LONGEST_SOURCE = 1 << 18
-_STRING_OR_COMMENT = re.compile(r'""".*?(?:"""|\Z)|\'\'\'.*?(?:\'\'\'|\Z)|#[^\n]*', re.S)
+_STRING_OR_COMMENT = regex(r'""".*?(?:"""|\Z)|\'\'\'.*?(?:\'\'\'|\Z)|#[^\n]*', re.S)
 _BLOCK = r"((?:[ \t].*\n|\n)*)"
-_TRY = re.compile(rf"^try:[ \t]*\n{_BLOCK}except\b.*\n{_BLOCK}", re.M)
-_IMPORT = re.compile(r"^([ \t]*)(?:from +([\w.]+) +)?import +(\([^()]*\)|[^\n;]*)", re.M)
+_TRY = regex(rf"^try:[ \t]*\n{_BLOCK}except\b.*\n{_BLOCK}", re.M)
+_IMPORT = regex(r"^([ \t]*)(?:from +([\w.]+) +)?import +(\([^()]*\)|[^\n;]*)", re.M)
 
 
 def source_of(reader: Reader, site: str, module: str) -> str:

@@ -1,9 +1,9 @@
 """Reading files under a root. Paths come with their folders resolved, so no link can lead outside it."""
 
 import io
-import mmap
 import os
 import stat
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, TypeVar
@@ -87,8 +87,8 @@ class Disk:
     def symbols(self, path: str) -> SymbolTable:
         with self.open(path) as file:
             try:
-                return SymbolTable(path, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-            except (io.UnsupportedOperation, ValueError):  # it is on a network mount, or empty
+                return SymbolTable(path, _Slices(file.fileno()))
+            except io.UnsupportedOperation:  # it is on a network mount
                 return SymbolTable(path, _Blocks(self, path, file.seek(0, os.SEEK_END)))
 
     @contextmanager
@@ -97,8 +97,24 @@ class Disk:
             yield file
 
 
+class _Slices:
+    """A local file, read a slice at a time. Mapping it would hold whole megabytes around each slice in memory."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = os.dup(descriptor)
+        weakref.finalize(self, os.close, self._descriptor)
+        self._size = os.fstat(descriptor).st_size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, part: slice) -> bytes:
+        start, stop, _ = part.indices(self._size)
+        return os.pread(self._descriptor, max(0, stop - start), start)
+
+
 class _Blocks:
-    """A file that may not be mapped, since a dead server would hang the process. It is read a block at a time."""
+    """A file on a network mount, where each read goes through a helper process. It is read a block at a time."""
 
     _SIZE = 1 << 17
 

@@ -78,8 +78,11 @@ class _Image:
 
     def linked_list(self, layout: str, offset: int) -> Iterator[tuple[int, tuple[int, ...]]]:
         """Yield each offset and record of a list in which a record's last field is the distance to the next."""
+        row = struct.Struct(self.order + layout)
         for _ in range(_MOST_ENTRIES):
-            (record,) = self.table(layout, offset)
+            if offset + row.size > self.size:
+                raise _Damaged
+            record = row.unpack(self._read(offset, row.size))
             yield offset, record
             if not record[-1]:
                 return

@@ -13,9 +13,11 @@ from typing import NamedTuple, Protocol, TypeVar
 from cudafix.loader.symbols import SymbolTable
 from cudafix.model.errors import NOT_RECORDED, Unknown
 from cudafix.model.files import CacheEntry, Elf, Entry, FileRecord, Linking
+from cudafix.model.patterns import regex
 
 T = TypeVar("T")
 
+_WILDCARD = regex(r"[*?[]")
 _MOST_LINKS = 40  # the kernel's limit
 _FOLDER = Entry("folder", mode=0o755)
 
@@ -96,7 +98,10 @@ class Files:
 
     def _names_matching(self, folder: str, pattern: str) -> list[str]:
         if has_wildcard(pattern):
-            names = [name for name in self.names(folder or "/") if fnmatchcase(name, pattern)]
+            # Most names fail on the literal start, and then the pattern is never compiled.
+            start = _WILDCARD.split(pattern, maxsplit=1)[0]
+            names = [name for name in self.names(folder or "/") if name.startswith(start)]
+            names = [name for name in names if fnmatchcase(name, pattern)]
             if pattern.startswith("."):
                 return names
             return [name for name in names if not name.startswith(".")]
@@ -231,8 +236,9 @@ class Files:
             return self._overlaid.entries[path]
         if path in self._record.entries:
             return self._record.entries[path]
-        listing = self._record.listings.get(_parent(path))
-        if _parent(path) in self._overlaid.entries:
+        folder = _parent(path)
+        listing = self._record.listings.get(folder)
+        if folder in self._overlaid.entries:
             return None
         if not self._source and path != "/" and listing is not None and posixpath.basename(path) not in listing:
             return None

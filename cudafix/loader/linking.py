@@ -3,7 +3,6 @@
 Only whether a definition exists matters here, not which one wins, so a scope is searched in the quickest order.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
@@ -17,13 +16,14 @@ from cudafix.loader.search import Loaded
 from cudafix.loader.symbols import SymbolTable, gnu_hash
 from cudafix.model.files import Linking, Symbol
 from cudafix.model.libraries import is_driver_library, is_gpu_library
+from cudafix.model.patterns import regex
 from cudafix.model.snapshot import Package
 
 # glibc and GCC never add a symbol to a version that they have released. The version's presence, which loading checks,
 # therefore proves the symbol's.
 _CLOSED_VERSIONS = ("GLIBC_2", "GLIBCXX_", "CXXABI_", "GCC_", "GOMP_", "OMP_")
-_RUNTIME = re.compile(r"ld-linux.*|ld64\..*|lib(c|m|dl|rt|util|pthread|stdc\+\+|gcc_s|gomp|z)\.so\.\d+")
-_OF_DRIVER = re.compile(r"cu[A-Z]|cuvid|nvml|NvEnc")
+_RUNTIME = regex(r"ld-linux.*|ld64\..*|lib(c|m|dl|rt|util|pthread|stdc\+\+|gcc_s|gomp|z)\.so\.\d+")
+_OF_DRIVER = regex(r"cu[A-Z]|cuvid|nvml|NvEnc")
 _MOST_MISSING = 20  # for one file; enough to tell the cause
 _MOST_OPEN = 200  # each mapped file holds a descriptor
 

@@ -12,12 +12,13 @@ from cudafix.loader.elf import MACHINES
 from cudafix.loader.files import Files, is_under
 from cudafix.model.errors import Unknown
 from cudafix.model.files import Elf
+from cudafix.model.patterns import regex
 from cudafix.model.snapshot import LoaderSettings
 
 Via = Literal["path", "LD_PRELOAD", "RPATH", "LD_LIBRARY_PATH", "RUNPATH", "ld.so.cache", "default folder"]
 State = Literal["taken", "absent", "dangling", "loop", "other architecture", "unreadable", "fatal", "later"]
 
-_TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)\b|\{(ORIGIN|LIB|PLATFORM)\})")
+_TOKEN = regex(r"\$(?:(ORIGIN|LIB|PLATFORM)\b|\{(ORIGIN|LIB|PLATFORM)\})")
 _FOLDERS_FOR_32_BITS = ("/lib/i386-linux-gnu", "/usr/lib/i386-linux-gnu", "/lib32", "/usr/lib32", "/lib", "/usr/lib")
 
 

@@ -4,12 +4,13 @@ import re
 
 from compat_matrix import load
 from compat_matrix.rows import Component, CudnnPart
+from cudafix.model.patterns import regex
 from cudafix.model.versions import DRIVER_VERSION
 
 DRIVER_API = "libcuda.so.1"
 NVML = "libnvidia-ml.so.1"
 
-TOOLKIT_LINK = re.compile(r"cuda(-[\d.]+)?")
+TOOLKIT_LINK = regex(r"cuda(-[\d.]+)?")
 
 # No overlay can change that table.
 COMPONENTS = {row.name: row for row in load().rows(Component)}
@@ -18,11 +19,11 @@ _FAMILIES = {row.family for row in COMPONENTS.values() if row.family}
 _DRIVER = r"cuda|cudadebugger|nvidia-[\w-]+|nvcuvid|nvoptix|(?:EGL|GLX|GLESv1_CM|GLESv2|vdpau|glxserver)_nvidia"
 _TOOLKIT = "|".join(row.soname for row in COMPONENTS.values() if row.soname)
 _SUFFIX = r"\.so(?:\.\d+)*"
-_DRIVER_NAME = re.compile(rf"lib(?:{_DRIVER}){_SUFFIX}")
+_DRIVER_NAME = regex(rf"lib(?:{_DRIVER}){_SUFFIX}")
 GPU_LIBRARY_PATTERN = rf"lib(?:{_DRIVER}|{_TOOLKIT}){_SUFFIX}"
-_GPU_NAME = re.compile(GPU_LIBRARY_PATTERN)
-_HASH = re.compile(r"(?:[-.][0-9a-f]{8})+(?=\.so)")
-_GRAPHICS_NAME = re.compile(rf"lib(?:EGL|GL|GLX|GLESv1_CM|GLESv2|OpenGL|GLdispatch|OpenCL){_SUFFIX}")
+_GPU_NAME = regex(GPU_LIBRARY_PATTERN)
+_HASH = regex(r"(?:[-.][0-9a-f]{8})+(?=\.so)")
+_GRAPHICS_NAME = regex(rf"lib(?:EGL|GL|GLX|GLESv1_CM|GLESv2|OpenGL|GLdispatch|OpenCL){_SUFFIX}")
 
 
 def is_gpu_library(name: str) -> bool:

@@ -3,11 +3,13 @@
 import re
 from typing import Literal
 
-_PREFIX = re.compile(r"_Z(T[VIS]|T[WH]|GV)?(N[rVKRO]*)?(St)?")
-_LENGTH = re.compile(r"\d{1,4}")
+from cudafix.model.patterns import regex
+
+_PREFIX = regex(r"_Z(T[VIS]|T[WH]|GV)?(N[rVKRO]*)?(St)?")
+_LENGTH = regex(r"\d{1,4}")
 _KINDS = {"TV": "vtable for ", "TI": "typeinfo for ", "TS": "typeinfo name for ", "GV": "guard variable for "}
 # A back reference, a template parameter, an array's length or a literal: their digits start no name.
-_NUMBERED = re.compile(r"[STA][0-9A-Z]*_|L[a-z]n?\d+E|[CD]\d")
+_NUMBERED = regex(r"[STA][0-9A-Z]*_|L[a-z]n?\d+E|[CD]\d")
 
 
 def readable(symbol: str) -> str:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 
 from msgspec import Struct
-from packaging.utils import canonicalize_name
 
 _MOST_NAMED = 5
 
@@ -66,6 +65,11 @@ def describe_bounds(bounds: Sequence[Bound]) -> str:
     return named
 
 
+def normalised(name: str) -> str:
+    """Return a package's name as indexes spell it. packaging.utils does the same, and is slow to import."""
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
 def name_of(requirement: str) -> str:
     """Return the normalised name that a requirement line starts with."""
-    return canonicalize_name(re.split(r"[^\w.-]", requirement, maxsplit=1)[0])
+    return normalised(re.split(r"[^\w.-]", requirement, maxsplit=1)[0])

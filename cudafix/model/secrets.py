@@ -8,14 +8,16 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from cudafix.model.patterns import regex
+
 HIDDEN = "***"
 
 Span = tuple[int, int]
 
 # Sought everywhere, a value such as POSTGRES_PASSWORD=postgres would spoil paths and sentences.
-_UNLIKE_A_WORD = re.compile(r"(?=.*[0-9A-Z]).{12,}", re.DOTALL)
+_UNLIKE_A_WORD = regex(r"(?=.*[0-9A-Z]).{12,}", re.DOTALL)
 
-_TOKEN = re.compile(
+_TOKEN = regex(
     r"""(?<![A-Za-z0-9])(?:
         (?:hf_|api_org_|gh[pousr]_|npm_|gsk_|r8_|sk-|[sr]k_live_)[A-Za-z0-9]{16,}
       | (?:github_pat_|gl(?:pat|dt|rt|cbt|ptt)-|nvapi-|xox[abprs]-|pypi-Ag|AIza|ya29\.|wandb_v1_|dckr_pat_
@@ -32,7 +34,7 @@ _TOKEN = re.compile(
 )
 
 # What may stand before a secret. Whether it does depends on the name.
-_LABEL = re.compile(
+_LABEL = regex(
     r"""(?<![\w./\\-])(?:
         (?P<command>
             wandb\ login(?:\ --[a-z]{1,20}){0,3}\ | sshpass\ -p\ ? | --pass[=\ ]
@@ -43,7 +45,7 @@ _LABEL = re.compile(
     )""",
     re.VERBOSE,
 )
-_VALUE = re.compile(
+_VALUE = regex(
     r"""(?:(?:\\?["'])?(?i:bearer|basic|token)\ +(?=\S))?(?:
         \\"(?P<escaped>[^"\\\n]*)
       | (?:'"'"'|'\\''|')(?P<single>[^'\n]*)
@@ -54,41 +56,41 @@ _VALUE = re.compile(
 )
 _REFERENCE = r"\$\{\w+\}|\$[A-Z_][A-Z0-9_]*|%\w+%|\$env:\w+"
 # Another variable, a placeholder, a switch, or the version of a package such as google-auth.
-_HARMLESS_VALUE = re.compile(
+_HARMLESS_VALUE = regex(
     rf"{_REFERENCE}|\$\(.*|\*+|<[\w|/-]*>?|[01]|(?i:true|false|none|null|yes|no|on|off)|=\d[\w.+]*|\d+(?:\.\d+)+(?:=\w+)?"
 )
-_PATH = re.compile(r"(?:~|\.\.?|[A-Za-z]:|/[\w.-]+)(?:[/\\][\w.@-]+)+/?")
-_AWS_SECRET_KEY = re.compile(r"[A-Za-z0-9+/]{40}")  # one in 64 starts with a slash, like a path
+_PATH = regex(r"(?:~|\.\.?|[A-Za-z]:|/[\w.-]+)(?:[/\\][\w.@-]+)+/?")
+_AWS_SECRET_KEY = regex(r"[A-Za-z0-9+/]{40}")  # one in 64 starts with a slash, like a path
 
-_USER_INFO = re.compile(
+_USER_INFO = regex(
     r"""(?:://|(?i:proxy)[= ](?![a-z0-9]{1,10}://)(?=[^\s:@]{1,100}:[^\s@]{1,200}@))(?P<user>
         [^\s/"<>?]{1,4096}
       | [^\s/:@"<>\[]{0,100}:(?!\d{1,5}[/?])[^\s@"<>]{1,200}  # a password with / or ?, but not host:8080/@scope
     )@""",
     re.VERBOSE,
 )
-_ADDRESS = re.compile(r"""(?:://|\burl: |\bconda\.anaconda\.org)[^\s"'<>]*""")
+_ADDRESS = regex(r"""(?:://|\burl: |\bconda\.anaconda\.org)[^\s"'<>]*""")
 # A forum's /t/title-of-topic/1234 is not conda's /t/TOKEN/channel.
-_CONDA_TOKEN = re.compile(r"/t/(?P<token>[\w-]{6,})(?=/(?!\d+(?![\w.-])))")
-_PARAMETER = re.compile(r"""[?&](?P<name>[\w.-]+)=(?P<value>[^\s"'`<>&#?]*[^\s"'`<>&#?.,:;)])""")
-_SECRET_PARAMETER = re.compile(r"(?:.*[-_])?(?:sig|signature|key|jwt|hmac)|awsaccesskeyid", re.IGNORECASE)
+_CONDA_TOKEN = regex(r"/t/(?P<token>[\w-]{6,})(?=/(?!\d+(?![\w.-])))")
+_PARAMETER = regex(r"""[?&](?P<name>[\w.-]+)=(?P<value>[^\s"'`<>&#?]*[^\s"'`<>&#?.,:;)])""")
+_SECRET_PARAMETER = regex(r"(?:.*[-_])?(?:sig|signature|key|jwt|hmac)|awsaccesskeyid", re.IGNORECASE)
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_SECRET_WORD = re.compile(
+_WORD = regex(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SECRET_WORD = regex(
     r"\w*(?:password|passwd|passphrase|secret|apikey|accesskey|secretkey)|(?:auth|access|api|hf)?token"
     r"|credentials?|auth|authorization|cookie"
 )
-_SECRET_VARIABLE = re.compile(r"PASSW|SECRET|CREDENTIAL|TOKEN(?![A-Z])|API_?KEY|_(?:KEY|PASS|PWD|PAT)$|^SSHPASS$")
+_SECRET_VARIABLE = regex(r"PASSW|SECRET|CREDENTIAL|TOKEN(?![A-Z])|API_?KEY|_(?:KEY|PASS|PWD|PAT)$|^SSHPASS$")
 # The word before "key".
-_SECRET_KEY = re.compile(r"api|access|secret|private|account|auth|license|encryption|master|wandb|hf|openai|ngc|comet")
+_SECRET_KEY = regex(r"api|access|secret|private|account|auth|license|encryption|master|wandb|hf|openai|ngc|comet")
 # Names of other things: where a secret is kept, a language model's tokens, a key that is public or sorts.
-_HARMLESS_NAME = re.compile(
+_HARMLESS_NAME = regex(
     r".*_(?:file|path|dir|name|url|type|stdin|limit|length|len|count|size|budget|ids?)"
     r"|(?:.*_)?(?:[be]os|pad|unk|sep|cls|mask|stop|start|end|special|image|next|first|last|per|max|min)_token"
     r"|(?:.*_)?(?:public|pub|gpg|sort|cache|primary|partition)_key"
     r"|(?:.*_)?(?:no|disable|ask)_.*"
 )
-_RUNS_A_SCRIPT = re.compile(r"-[a-z]*c|/c|-command", re.IGNORECASE)  # sh -c, bash -lc, cmd /c
+_RUNS_A_SCRIPT = regex(r"-[a-z]*c|/c|-command", re.IGNORECASE)  # sh -c, bash -lc, cmd /c
 
 
 def redact(text: str, known: Collection[str] = ()) -> str:

@@ -1,18 +1,18 @@
 """Find the lines that run after cudafix's block when an environment is activated."""
 
 import glob
-import re
 from collections.abc import Iterator
 
 from cudafix.host.machine import Host
 from cudafix.model.activation import BLOCK_END, activation_paths
+from cudafix.model.patterns import regex
 from cudafix.model.secrets import redact
 from cudafix.model.snapshot import Assignment, PythonEnvironment
 from cudafix.probes.variables import is_relevant
 
-_SETS = re.compile(r"(?<![^\s;&|({])(\w+)\+?=")
-_UNSETS = re.compile(r"\bunset\s([\w \t-]*)")
-_RUNS_MORE = re.compile(r"(?:^|[;&|{]|\bthen|\bdo)\s{0,8}(?:source|\.|eval|module|ml)\s")
+_SETS = regex(r"(?<![^\s;&|({])(\w+)\+?=")
+_UNSETS = regex(r"\bunset\s([\w \t-]*)")
+_RUNS_MORE = regex(r"(?:^|[;&|{]|\bthen|\bdo)\s{0,8}(?:source|\.|eval|module|ml)\s")
 _LONGEST_LINE = 1000
 _MOST_LINES = 50
 

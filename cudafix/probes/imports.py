@@ -9,13 +9,12 @@ import re
 from collections import deque
 from collections.abc import Collection, Iterator
 
-from packaging.utils import canonicalize_name
-
 from cudafix.frameworks.names import PACKAGED
 from cudafix.frameworks.python_sources import imports_of, source_of
 from cudafix.frameworks.reading import ProbeContext
 from cudafix.model.imports import BrokenImport
-from cudafix.model.requirements import name_of
+from cudafix.model.patterns import regex
+from cudafix.model.requirements import name_of, normalised
 from cudafix.model.snapshot import Package, Skip, Snapshot, Workload
 
 _MOST_MODULES = 3000
@@ -24,12 +23,12 @@ _LONGEST_RECORD = 1 << 25
 # The requirements whose module has another name.
 _MODULES = {"absl-py": "absl", "pillow": "PIL", "protobuf": "google.protobuf", "pyyaml": "yaml"}
 _TORCH_HELPER = "bin/torch_shm_manager"  # PyTorch refuses to be imported without it
-_PYTHON_TAG = re.compile(r"\.cpython-(\d+)")
+_PYTHON_TAG = regex(r"\.cpython-(\d+)")
 
 
 def probe_imports(context: ProbeContext, snapshot: Snapshot) -> None:
     """Add the broken imports of each package to the snapshot, and a skip for a framework of which nothing is known."""
-    installed: set[str] = {canonicalize_name(package.name) for package in context.packages}
+    installed: set[str] = {normalised(package.name) for package in context.packages}
     for workload in snapshot.workloads:
         package = snapshot.wheel(workload.package)
         top = _top_module(package, workload) if package else ""

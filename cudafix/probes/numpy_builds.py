@@ -1,7 +1,6 @@
 """Tell whether a package was built for NumPy 1, from the strings that NumPy's headers leave in a binary."""
 
 import posixpath
-import re
 from typing import Literal
 
 from cudafix.frameworks.kernels import constants
@@ -10,6 +9,7 @@ from cudafix.frameworks.numpy_releases import effect_on, predates_numpy_2
 from cudafix.frameworks.reading import ProbeContext
 from cudafix.model.errors import Unknown
 from cudafix.model.numpy_builds import NumpyBuild
+from cudafix.model.patterns import regex
 from cudafix.model.requirements import name_of
 from cudafix.model.snapshot import Package, Snapshot, Workload
 from cudafix.model.versions import numbers
@@ -17,8 +17,8 @@ from cudafix.model.versions import numbers
 _Api = Literal["", "numpy 2", "numpy 1", "old pybind11"]
 
 # The binary with which a framework's import sets up NumPy's C API.
-_IMPORTED = re.compile(r"libtorch_python\.so|onnxruntime_pybind11_state\..*so|_pywrap_tensorflow_internal\.so")
-_PYTHON_MODULE = re.compile(r"\.(cpython-[\w-]+|abi3)\.so$")
+_IMPORTED = regex(r"libtorch_python\.so|onnxruntime_pybind11_state\..*so|_pywrap_tensorflow_internal\.so")
+_PYTHON_MODULE = regex(r"\.(cpython-[\w-]+|abi3)\.so$")
 _MOST_MODULES = 12
 
 

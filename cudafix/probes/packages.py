@@ -4,14 +4,14 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
-from packaging.utils import canonicalize_name
-
 from cudafix.host.machine import Host
+from cudafix.model.patterns import regex
+from cudafix.model.requirements import normalised
 from cudafix.model.snapshot import Package, PythonEnvironment
 from cudafix.probes.system_packages import GPU_PACKAGE, gpu_libraries, probe_system_packages
 
 _LONGEST_PATH = 4096
-_METADATA_FOLDER = re.compile(r"([\w.]+?)-(\d[^-]*?)(?:-py[\d.]+)?\.(dist|egg)-info")
+_METADATA_FOLDER = regex(r"([\w.]+?)-(\d[^-]*?)(?:-py[\d.]+)?\.(dist|egg)-info")
 
 
 def probe_packages(host: Host, python: PythonEnvironment | None) -> list[Package]:
@@ -25,7 +25,7 @@ def distributions(host: Host, folder: str) -> Iterator[tuple[str, str, str]]:
     """Yield the name, version and metadata folder of each distribution, from the folder's listing alone."""
     for entry in host.names(folder):
         if entry.endswith("-info") and (found := _METADATA_FOLDER.fullmatch(entry)):
-            yield canonicalize_name(found[1]), found[2], f"{folder}/{entry}"
+            yield normalised(found[1]), found[2], f"{folder}/{entry}"
 
 
 def declared_requirements(host: Host, metadata: str) -> tuple[str, ...]:

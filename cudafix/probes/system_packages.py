@@ -10,9 +10,10 @@ from contextlib import closing, suppress
 from cudafix.host import children
 from cudafix.host.machine import STANDARD_PATH, Host
 from cudafix.model.libraries import is_gpu_library, is_graphics_library
+from cudafix.model.patterns import regex
 from cudafix.model.snapshot import Package
 
-GPU_PACKAGE = re.compile(
+GPU_PACKAGE = regex(
     r"nvidia|cuda|cudnn|nccl|tensorrt|cutensor|libcu(?:blas|fft|rand|s|pti|file|inj)|libnv(?!me)|libnpp"
 )
 

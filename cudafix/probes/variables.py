@@ -1,20 +1,20 @@
 """Read the environment variables that matter to a GPU stack, and find the lines that set them."""
 
 import glob
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 
 from cudafix.host.machine import Host
+from cudafix.model.patterns import regex
 from cudafix.model.secrets import redact
 from cudafix.model.snapshot import Assignment, PythonEnvironment
 
-_RELEVANT = re.compile(
+_RELEVANT = regex(
     r"PATH|HOME|SHELL|LD_LIBRARY_PATH|LD_PRELOAD|VIRTUAL_ENV|CONDA_PREFIX|PYTHONPATH|CC|CXX|CUDAHOSTCXX|XLA_FLAGS"
     r"|CUDA_(?:HOME|PATH|ROOT|DIR|VISIBLE_DEVICES)|NVCC_(?:CCBIN|PREPEND_FLAGS|APPEND_FLAGS)|TRITON_LIBCUDA_PATH"
     r"|LIBRARY_PATH|BNB_CUDA_VERSION"
 )
-_TRACED = re.compile(r"\b(LD_LIBRARY_PATH|LD_PRELOAD|CUDA_HOME|CUDA_VISIBLE_DEVICES)\b")
+_TRACED = regex(r"\b(LD_LIBRARY_PATH|LD_PRELOAD|CUDA_HOME|CUDA_VISIBLE_DEVICES)\b")
 _MOST_IN_A_FILE = 100
 _SYSTEM_FILES = ("/etc/environment", "/etc/profile", "/etc/profile.d/*.sh", "/etc/bash.bashrc", "/etc/bashrc")
 _USER_FILES = (

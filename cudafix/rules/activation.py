@@ -1,7 +1,6 @@
 """Find the user's lines that undo cudafix's block in an activation script, and so bring a fault back."""
 
 import posixpath
-import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -9,13 +8,14 @@ from dataclasses import replace
 from cudafix.model.activation import VariableEdit, activation_paths, edits_in
 from cudafix.model.errors import Unknown
 from cudafix.model.findings import Diagnosis, Finding
+from cudafix.model.patterns import regex
 from cudafix.model.snapshot import Assignment
 from cudafix.rules.context import CheckContext
 
 Judge = Callable[[CheckContext], Diagnosis]
 
-_REFERENCE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?-)?\})")  # $NAME, ${NAME} or ${NAME:-}
-_IF_SET = re.compile(r"\$\{(\w+):\+((?:[^{}]|\{\w+\})*)\}")  # ${NAME:+:$NAME}
+_REFERENCE = regex(r"\$(?:(\w+)|\{(\w+)(?::?-)?\})")  # $NAME, ${NAME} or ${NAME:-}
+_IF_SET = regex(r"\$\{(\w+):\+((?:[^{}]|\{\w+\})*)\}")  # ${NAME:+:$NAME}
 
 
 def with_overrides_named(context: CheckContext, diagnosis: Diagnosis, judge: Judge) -> Diagnosis:

@@ -8,11 +8,12 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from cudafix.model.patterns import regex
 from cudafix.model.secrets import redact
 
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_WINDOWS_FOLDERS = re.compile(r"\b[A-Za-z]:\\(?:[^\\:,;]{1,40}\\)+")  # their names have spaces
-_COMMAND = re.compile("`[^`]+`")
+_CONTROLS = regex("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_WINDOWS_FOLDERS = regex(r"\b[A-Za-z]:\\(?:[^\\:,;]{1,40}\\)+")  # their names have spaces
+_COMMAND = regex("`[^`]+`")
 _UNBREAKABLE_SPACE = "\0"  # only while wrapping; `printable` leaves none in the text
 _NARROWEST = 20
 

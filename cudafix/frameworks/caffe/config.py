@@ -9,13 +9,14 @@ from cudafix.frameworks.caffe.makefiles import Makefile
 from cudafix.frameworks.reading import Reader
 from cudafix.loader.files import Files
 from cudafix.model.errors import Unknown
+from cudafix.model.patterns import regex
 from cudafix.model.snapshot import Skip
 from cudafix.model.toolchain import CaffeConfig, Compiler, Nvcc, Setting, Toolchain
 from cudafix.model.versions import cudnn_in_header
 
 _SYSTEM_HEADERS = ("/usr/local/include", "/usr/include/x86_64-linux-gnu", "/usr/include")
 _GENERATIONS = {"Fermi": "20 21(20)", "Kepler": "30 35", "Maxwell": "50", "Pascal": "60 61"}
-_CACHE_ENTRY = re.compile(r"(\w+):[A-Z]+=((?:.*\S)?)\s*")  # CPU_ONLY:BOOL=OFF
+_CACHE_ENTRY = regex(r"(\w+):[A-Z]+=((?:.*\S)?)\s*")  # CPU_ONLY:BOOL=OFF
 _TARGET = r"(?:sm|compute)_\d{2,3}[af]?"
 
 

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from cudafix.model.patterns import regex
 from cudafix.model.toolchain import Setting
 
-_ASSIGNMENT = re.compile(r"\s*((?:(?:override|export)\s+)*)([\w.-]+)\s*(::=|:=|\?=|\+=|!=|=)\s*(.*)")
-_REFERENCE = re.compile(r"\$\((\w+)\)|\$\{(\w+)\}")
+_ASSIGNMENT = regex(r"\s*((?:(?:override|export)\s+)*)([\w.-]+)\s*(::=|:=|\?=|\+=|!=|=)\s*(.*)")
+_REFERENCE = regex(r"\$\((\w+)\)|\$\{(\w+)\}")
 _DEEPEST, _LONGEST = 8, 1 << 16  # of the references in one value, and of that value
 _LONGEST_FILE = 1 << 17
 

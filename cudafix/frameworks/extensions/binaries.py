@@ -11,13 +11,14 @@ from cudafix.frameworks.names import extensions_with
 from cudafix.frameworks.reading import ProbeContext
 from cudafix.model.errors import Unknown
 from cudafix.model.libraries import is_core_library, is_gpu_library, without_hash
+from cudafix.model.patterns import regex
 from cudafix.model.requirements import name_of
 from cudafix.model.snapshot import Package
 
 _FEW_BINARIES = 12  # of a package with more, only those whose names hint at CUDA tell whether it is a GPU package
-_HINT = re.compile(r"cuda|gpu|nv|^_C[._]|^lib|_ops|kernel")
+_HINT = regex(r"cuda|gpu|nv|^_C[._]|^lib|_ops|kernel")
 _SMALLEST_WITH_KERNELS = 1 << 20  # for a binary that links to no CUDA library, and so has the runtime inside
-_TORCH_LIBRARY = re.compile(r"(lib)?(torch(_cpu|_cuda\w*|_python)?|c10(_cuda)?)\.(so|dll)")
+_TORCH_LIBRARY = regex(r"(lib)?(torch(_cpu|_cuda\w*|_python)?|c10(_cuda)?)\.(so|dll)")
 
 
 def file_name(path: str) -> str:

@@ -6,11 +6,12 @@ from cudafix.frameworks.extensions.binaries import Binaries, file_name
 from cudafix.frameworks.extensions.setting import Setting
 from cudafix.frameworks.extensions.variants import Undecidable
 from cudafix.frameworks.reading import ProbeContext
+from cudafix.model.patterns import regex
 from cudafix.model.versions import numbers
 
 OVERRIDE = "BNB_CUDA_VERSION"
 _LONGEST_LABEL = 20
-_LIBRARY = re.compile(r"libbitsandbytes_cuda(\d{3})\.(?:so|dll)")
+_LIBRARY = regex(r"libbitsandbytes_cuda(\d{3})\.(?:so|dll)")
 
 
 def label_of(cuda: str) -> str:

@@ -16,10 +16,11 @@ from cudafix.loader.search import Loaded, Searcher
 from cudafix.model.errors import Unknown
 from cudafix.model.files import Elf
 from cudafix.model.libraries import is_gpu_library
+from cudafix.model.patterns import regex
 from cudafix.model.versions import numbers
 
-_MAIN_MODULE = re.compile(r"_C\.")  # PyTorch's convention for an extension's one compiled module
-_PLUGIN = re.compile(r"plugin|contrib|backends?/|providers?[/_]|optional|(^|/)(tests?|examples?)/")
+_MAIN_MODULE = regex(r"_C\.")  # PyTorch's convention for an extension's one compiled module
+_PLUGIN = regex(r"plugin|contrib|backends?/|providers?[/_]|optional|(^|/)(tests?|examples?)/")
 
 
 class Choice(NamedTuple):

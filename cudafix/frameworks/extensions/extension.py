@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from msgspec.structs import replace
-from packaging.utils import canonicalize_name
 
 from cudafix.frameworks.extensions.binaries import Binaries, file_name, is_bundled_cuda, is_torch_library
 from cudafix.frameworks.extensions.choosing import Choice
@@ -17,6 +16,7 @@ from cudafix.frameworks.reading import ProbeContext, cuda_of_sonames
 from cudafix.model.errors import Unknown
 from cudafix.model.facts import known
 from cudafix.model.libraries import is_core_library, is_driver_library, is_gpu_library, stem, without_hash
+from cudafix.model.requirements import normalised
 from cudafix.model.snapshot import Binary, DlopenCall, Package, Workload
 from cudafix.model.versions import major
 from cudafix.model.windows import Load, Loading
@@ -167,7 +167,7 @@ class Extension:
         return [found[name] for name in sorted(found, key=lambda name: stem(name) != "libcublasLt")]  # cuBLAS needs it
 
     def _requirements(self) -> set[str]:
-        return {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in self.package.requires}
+        return {normalised(re.split(r"[^\w.-]", line)[0]) for line in self.package.requires}
 
     def _requires_nvidia_wheels(self) -> bool:
         return any(name.startswith(("nvidia", "cuda", "lib")) for name in self._requirements())

@@ -7,12 +7,13 @@ from cudafix.frameworks.extensions.binaries import Binaries, file_name
 from cudafix.frameworks.extensions.setting import Setting
 from cudafix.frameworks.reading import ProbeContext, cuda_of_sonames
 from cudafix.model.errors import Unknown
+from cudafix.model.patterns import regex
 from cudafix.model.versions import major, numbers
 
-_PYTHON = re.compile(r"\.(?:cpython-|cp)(\d{2,3})[a-z]?-")  # _C.cpython-311-x86_64-linux-gnu.so
-_TORCH = re.compile(r"(?<![a-z])torch_?(\d{2,3})(?!\d)")  # addon_torch29-cuda.so
-_CUDA = re.compile(r"(?<![a-z])cu(?:da)?(1\d)\d?(?!\d)")  # cu13/, _cuda121.so
-_GPU = re.compile(r"(?<![a-z])sm_?(\d{2,3})[af]?(?!\d)")  # sm90/, _sm100a.so
+_PYTHON = regex(r"\.(?:cpython-|cp)(\d{2,3})[a-z]?-")  # _C.cpython-311-x86_64-linux-gnu.so
+_TORCH = regex(r"(?<![a-z])torch_?(\d{2,3})(?!\d)")  # addon_torch29-cuda.so
+_CUDA = regex(r"(?<![a-z])cu(?:da)?(1\d)\d?(?!\d)")  # cu13/, _cuda121.so
+_GPU = regex(r"(?<![a-z])sm_?(\d{2,3})[af]?(?!\d)")  # sm90/, _sm100a.so
 
 
 class Undecidable(Exception):

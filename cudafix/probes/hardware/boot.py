@@ -10,6 +10,7 @@ from cudafix.host.machine import Host
 from cudafix.model.errors import Unknown
 from cudafix.model.facts import Fact, known, unknown
 from cudafix.model.hardware import Boot, Setting, SigningKey
+from cudafix.model.patterns import regex
 from cudafix.model.snapshot import System
 from cudafix.probes.hardware.boot_menu import next_kernel
 from cudafix.probes.hardware.kernels import probe_dkms, probe_kernels
@@ -17,8 +18,8 @@ from cudafix.probes.hardware.module_files import common_name
 from cudafix.probes.hardware.reading import entry_of, system_program
 
 _MODPROBE_FOLDERS = ("/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib")  # of files with one name, the first counts
-_WATCHED = re.compile(r"nvidia(_current)?(_uvm)?|nouveau|nova(_core)?|vfio_pci")
-_DOES_NOTHING = re.compile(r"(\S*/)?(false|true)|off|null")
+_WATCHED = regex(r"nvidia(_current)?(_uvm)?|nouveau|nova(_core)?|vfio_pci")
+_DOES_NOTHING = regex(r"(\S*/)?(false|true)|off|null")
 _EFI = "/sys/firmware/efi"
 _SECURE_BOOT = f"{_EFI}/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 _SHIM = "605dab50-e046-4300-abb6-3dd810dd8b23"

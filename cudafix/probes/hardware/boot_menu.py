@@ -5,11 +5,12 @@ from fnmatch import fnmatchcase
 
 from cudafix.host.machine import Host
 from cudafix.model.hardware import Kernel
+from cudafix.model.patterns import regex
 
 _GRUB_FOLDERS = ("/boot/grub", "/boot/grub2")
 _LOADER_SETTINGS = ("/boot/efi/loader/loader.conf", "/efi/loader/loader.conf", "/boot/loader/loader.conf")
 _PROXMOX_PINS = ("/etc/kernel/next-boot-pin", "/etc/kernel/proxmox-boot-pin")
-_MENU_LINE = re.compile(r"^([ \t]*)(menuentry|submenu|linux(?:efi|16)?)[ \t]+(.*)", re.M)
+_MENU_LINE = regex(r"^([ \t]*)(menuentry|submenu|linux(?:efi|16)?)[ \t]+(.*)", re.M)
 
 
 def next_kernel(host: Host, kernels: list[Kernel], running: str) -> tuple[str, str]:

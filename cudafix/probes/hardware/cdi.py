@@ -1,6 +1,5 @@
 """Read NVIDIA's specifications for the Container Device Interface, and find the host paths in them that are gone."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,12 +8,13 @@ import msgspec
 from cudafix.host.machine import Host
 from cudafix.model.errors import Unknown
 from cudafix.model.hardware import ContainerHost
+from cudafix.model.patterns import regex
 
 # Where two specifications define one device, the engine takes the later folder's.
 _STATIC, _DYNAMIC = "/etc/cdi", ("/run/cdi", "/var/run/cdi")
 _KIND = "nvidia.com/gpu"
-_ANY_PATH = re.compile(r"""[pP]ath["']?\s*:\s*["']?(/[^\s\0"',}]*)""")
-_LIBCUDA = re.compile(r"/libcuda\.so\.(\d{3}\.[\d.]*\d)")
+_ANY_PATH = regex(r"""[pP]ath["']?\s*:\s*["']?(/[^\s\0"',}]*)""")
+_LIBCUDA = regex(r"/libcuda\.so\.(\d{3}\.[\d.]*\d)")
 
 
 def probe_cdi(host: Host, hosts: ContainerHost) -> None:

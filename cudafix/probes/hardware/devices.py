@@ -12,10 +12,11 @@ from cudafix.model.errors import Unknown
 from cudafix.model.facts import Fact, known, unknown
 from cudafix.model.files import Entry
 from cudafix.model.hardware import DeviceNode, Devices, GpuUser, Nvml
+from cudafix.model.patterns import regex
 from cudafix.model.snapshot import User
 from cudafix.probes.hardware.reading import entry_of, on_disk, system_program
 
-_NODE = re.compile(r"nvidia(\d+|ctl|-uvm)|dxg|nvmap|nvhost-ctrl-gpu")
+_NODE = regex(r"nvidia(\d+|ctl|-uvm)|dxg|nvmap|nvhost-ctrl-gpu")
 _SCAN_SECONDS = 0.5
 
 

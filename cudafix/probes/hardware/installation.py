@@ -8,13 +8,14 @@ from contextlib import suppress
 from cudafix.host.machine import Host
 from cudafix.model.errors import Unknown
 from cudafix.model.hardware import AptSource, Installation, Upgrade
+from cudafix.model.patterns import regex
 from cudafix.model.versions import DRIVER_VERSION
 from cudafix.probes.hardware.reading import system_program, tail
 from cudafix.probes.system_packages import unfinished_packages
 
 _VERSION = rf"(?:\d:)?({DRIVER_VERSION})"
 _LOG_BYTES = 1 << 20
-_NVIDIA_HOST = re.compile(r"[\w.-]*nvidia\.(?:com|cn|github\.io)/")
+_NVIDIA_HOST = regex(r"[\w.-]*nvidia\.(?:com|cn|github\.io)/")
 # NVIDIA replaced the first with the second in April 2022. A key's signatures carry its id.
 _RETIRED_KEY, _CURRENT_KEY = bytes.fromhex("f60f4b3d7fa2af80"), bytes.fromhex("a4b469963bf863cc")
 

@@ -9,18 +9,19 @@ from cudafix.host import children
 from cudafix.host.machine import STANDARD_PATH, Host
 from cudafix.model.errors import Unknown
 from cudafix.model.facts import Fact, known, unknown
+from cudafix.model.patterns import regex
 from cudafix.model.snapshot import Symptom
 from cudafix.probes.hardware.reading import entry_of, tail
 
 _FILES = ("/var/log/kern.log", "/var/log/messages", "/var/log/syslog", "/var/log/dmesg")
 _MOST_BYTES, _MOST_RECORDS, _MOST_OF_A_KIND = 1 << 21, 50_000, 16
 _WORDS = ("NVRM", "nvidia", "module", "suspend exit")  # far quicker to look for than the pattern
-_START = re.compile(
+_START = regex(
     r"NVRM: |PM: |\bnvidia(?:[-_]\w+)?(?: [\da-f:.]+)?: |Lockdown: |Loading of |(Failed to|could not) insert "
 )
 # What follows on the lines after these belongs to the same message.
-_GOES_ON = re.compile(r"NVRM: (The NVIDIA (?!probe)|This PCI I/O region)")
-_PRIVATE = re.compile(r",? ?\b(pid|name)=[^,]*|GPU-[\da-f-]{36}")
+_GOES_ON = regex(r"NVRM: (The NVIDIA (?!probe)|This PCI I/O region)")
+_PRIVATE = regex(r",? ?\b(pid|name)=[^,]*|GPU-[\da-f-]{36}")
 _KINDS = {
     "fell-off-bus": r"Xid \(.*\): 79\b|fallen off the bus",
     "xid": r"Xid \(.*\): \d+",

@@ -8,16 +8,17 @@ from contextlib import suppress
 from cudafix.host.machine import Host
 from cudafix.model.errors import Unknown
 from cudafix.model.hardware import DkmsSource, Kernel, Module
+from cudafix.model.patterns import regex
 from cudafix.model.versions import DRIVER_VERSION
 from cudafix.probes.hardware.module_files import read_module
 from cudafix.probes.hardware.reading import entry_of, system_program, tail
 
 MODULES = "/lib/modules"
 
-_MODULE = re.compile(r"nvidia(?:[-_](?:current|open|tesla|legacy|\d+(?:xx)?))*\.ko(?:\.(?:xz|zst|gz))?")
+_MODULE = regex(r"nvidia(?:[-_](?:current|open|tesla|legacy|\d+(?:xx)?))*\.ko(?:\.(?:xz|zst|gz))?")
 _USUAL_FOLDERS = ("updates/dkms", "updates", "extra", "extra/nvidia", "extramodules", "kernel/drivers/video")
-_DKMS_NAME = re.compile(r"nvidia(?:-(?:current|open|srv|tesla|legacy|\d+(?:xx)?))*")
-_BUILD_ERROR = re.compile(r"(?:error|ERROR):|not found$|No space left on device")
+_DKMS_NAME = regex(r"nvidia(?:-(?:current|open|srv|tesla|legacy|\d+(?:xx)?))*")
+_BUILD_ERROR = regex(r"(?:error|ERROR):|not found$|No space left on device")
 
 
 def probe_kernels(host: Host, running: str) -> list[Kernel]:

@@ -1,16 +1,16 @@
 """Read a kernel module's version, licence and signer from its file."""
 
-import re
 import sys
 from typing import BinaryIO, NamedTuple
 
 from cudafix.host.machine import Host
 from cudafix.loader.elf import Read, find_section, random_access
 from cudafix.model.errors import Unknown
+from cudafix.model.patterns import regex
 
 _LARGEST = 1 << 28
 _SIGNED = b"~Module signature appended~\n"
-_COMMON_NAME = re.compile(rb"\x06\x03\x55\x04\x03[\x0c\x13\x14\x16]([\x01-\x7f])")  # the OID, a string, its length
+_COMMON_NAME = regex(rb"\x06\x03\x55\x04\x03[\x0c\x13\x14\x16]([\x01-\x7f])")  # the OID, a string, its length
 
 
 class ModuleFile(NamedTuple):

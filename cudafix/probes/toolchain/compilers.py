@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator
 
 from cudafix.host.machine import Host
+from cudafix.model.patterns import regex
 from cudafix.model.toolchain import Compiler, Family
 
-_NAME = re.compile(r"(?:[\w.]+-)*?(gcc|g\+\+|clang\+\+|clang|c\+\+|cc)(?:-(\d+(?:\.\d+)*))?")
+_NAME = regex(r"(?:[\w.]+-)*?(gcc|g\+\+|clang\+\+|clang|c\+\+|cc)(?:-(\d+(?:\.\d+)*))?")
 _LAUNCHERS = ("ccache", "sccache", "distcc", "icecc")
 _BESIDE_THE_DEFAULT = ("/usr/bin/g++-[0-9]*", "/usr/local/bin/g++-[0-9]*", "/opt/rh/*/root/usr/bin/g++")
 

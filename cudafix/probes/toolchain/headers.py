@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from cudafix.host.machine import Host
+from cudafix.model.patterns import regex
 from cudafix.model.toolchain import MathHeader, Toolchain
 
 _OF_TOOLKIT = ("include/crt/math_functions.h", "targets/*/include/crt/math_functions.h")
@@ -13,9 +14,9 @@ _OF_GLIBC = ("usr/include/bits/mathcalls.h", "usr/include/*-linux-gnu/bits/mathc
 _LONGEST_HEADER = 1 << 20
 
 # extern __DEVICE_FUNCTIONS_DECL__ __device_builtin__ double rsqrt(double x);
-_WITHOUT_NOEXCEPT = re.compile(r"\nextern [\w \t]{1,200}[ \t](\w+)\((?:double|float) \w+\)[ \t]*;")
+_WITHOUT_NOEXCEPT = regex(r"\nextern [\w \t]{1,200}[ \t](\w+)\((?:double|float) \w+\)[ \t]*;")
 # __MATHCALL (rsqrt,, (_Mdouble_ __x));
-_GLIBC_DECLARATION = re.compile(r"__MATHCALL(?:_VEC)? ?\((\w+),")
+_GLIBC_DECLARATION = regex(r"__MATHCALL(?:_VEC)? ?\((\w+),")
 
 
 def toolkit_math_header(host: Host, home: str, functions: Sequence[str]) -> MathHeader | None:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from compat_matrix import Matrix
 from compat_matrix.compiling import clashing_functions
 from cudafix.host.machine import Host
+from cudafix.model.patterns import regex
 from cudafix.model.snapshot import Package, Toolkit
 from cudafix.model.toolchain import Compiler, Family, Nvcc, Toolchain
 from cudafix.model.versions import release
@@ -18,8 +19,8 @@ from cudafix.probes.toolkits import nvcc_behind
 USUAL_HOME = "/usr/local/cuda"
 
 _HEADERS = ("include/crt/host_config.h", "targets/*/include/crt/host_config.h", "include/host_config.h")
-_GUARD = re.compile(r"^[ \t]*#[ \t]*if(.*)\n\s*#[ \t]*error(.*)", re.M)
-_CCBIN = re.compile(r"(?:-ccbin|--compiler-bindir)[= ]+['\"]?([^\s'\"]+)")
+_GUARD = regex(r"^[ \t]*#[ \t]*if(.*)\n\s*#[ \t]*error(.*)", re.M)
+_CCBIN = regex(r"(?:-ccbin|--compiler-bindir)[= ]+['\"]?([^\s'\"]+)")
 
 
 def nvcc_of(host: Host, matrix: Matrix, toolkit: Toolkit, packages: Sequence[Package]) -> Nvcc:

@@ -9,6 +9,7 @@ from cudafix.loader.process import ProcessModel
 from cudafix.model.errors import Unknown
 from cudafix.model.facts import Fact, absent, known, unknown
 from cudafix.model.libraries import DRIVER_API, driver_version_in
+from cudafix.model.patterns import regex
 from cudafix.model.snapshot import Package
 from cudafix.model.versions import DRIVER_VERSION
 from cudafix.rules.context import CheckContext, cached_per_context
@@ -21,11 +22,11 @@ RPM_FUSION = Installer("RPM Fusion")
 ANY_PACKAGES = Installer("packages")
 RUNFILE = Installer("NVIDIA's runfile")
 
-_DRIVER_PACKAGE = re.compile(
+_DRIVER_PACKAGE = regex(
     r"libcuda1(-\d+)?|libnvidia-compute(-.*)?|nvidia-(\d+xx-)?utils.*|nvidia-driver(-[\w-]*)?|nvidia-\d+"
     r"|libnvidia-[\w-]+-cuda1|xorg-x11-drv-nvidia(-\d+xx)?(-cuda(-libs)?)?|nvidia-compute-G\d+"
 )
-_ANY_DRIVER_PACKAGE = re.compile(
+_ANY_DRIVER_PACKAGE = regex(
     rf"(?!(.*-)?nvidia[-_](fs|peer|l4t|driver-(local-repo|pinning|assistant)))"
     rf"({_DRIVER_PACKAGE.pattern}|cuda-drivers(-\d+)?"
     r"|nvidia(-open)?(-lts|-\d+)?|nvidia-([\w-]+-)?dkms(-.*)?|nvidia-headless-.*|a?kmod-nvidia.*|nvidia-.*-kmp-.*"

@@ -1,15 +1,15 @@
 """container.shm-too-small: NCCL passes data between GPUs through /dev/shm, of which a container gets very little."""
 
-import re
 from collections.abc import Iterator
 
 from cudafix.faults import new_finding
 from cudafix.model.findings import Finding
+from cudafix.model.patterns import regex
 from cudafix.rules.context import CheckContext
 
 _DEFAULT_KIB = 64 * 1024  # Docker's, Podman's and containerd's
-_GPU_NODE = re.compile(r"/dev/nvidia\d+")
-_NCCL_PACKAGE = re.compile(r"nvidia-nccl-cu\d+|nccl")
+_GPU_NODE = regex(r"/dev/nvidia\d+")
+_NCCL_PACKAGE = regex(r"nvidia-nccl-cu\d+|nccl")
 _HOW_TO_ENLARGE = {
     "docker": (
         "Start the container again with `--shm-size=1g` or more, or with `--ipc=host`. "

@@ -1,7 +1,6 @@
 """driver.version-mismatch, driver.mixed-install and driver.compat-misused: parts of two drivers meet."""
 
 import posixpath
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from msgspec import Struct
 from cudafix.faults import new_finding
 from cudafix.model.findings import Finding, Severity
 from cudafix.model.libraries import DRIVER_API, stem
+from cudafix.model.patterns import regex
 from cudafix.model.versions import numbers
 from cudafix.model.wording import listing
 from cudafix.rules.context import CheckContext
@@ -23,7 +23,7 @@ from cudafix.rules.libraries.origins import how_reached
 
 _NVML_MISMATCH = 18
 _REBOOT_IF_UPDATED = "Reboot, if the driver was updated since this machine started."
-_CONSUMER = re.compile(r"GeForce|GTX|TITAN|\bRTX [2-9]0[5-9]0\b")
+_CONSUMER = regex(r"GeForce|GTX|TITAN|\bRTX [2-9]0[5-9]0\b")
 
 
 class Mismatch(Struct, frozen=True):

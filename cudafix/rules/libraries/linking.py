@@ -1,11 +1,8 @@
 """The binaries that load, and then lack a symbol."""
 
 import posixpath
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
-
-from packaging.utils import canonicalize_name
 
 from cudafix.frameworks.extensions.binaries import is_torch_library
 from cudafix.frameworks.extensions.choosing import is_plugin
@@ -15,12 +12,13 @@ from cudafix.loader.scopes import Scope
 from cudafix.loader.search import Loaded
 from cudafix.model.errors import Unknown
 from cudafix.model.files import Symbol
-from cudafix.model.requirements import name_of
+from cudafix.model.patterns import regex
+from cudafix.model.requirements import name_of, normalised
 from cudafix.model.snapshot import DlopenCall, Package, Workload
 from cudafix.rules.context import CheckContext, cached_per_context
 from cudafix.rules.packages.requirements import pins_of
 
-_OF_TORCH = re.compile(r"_Z(T[VISWH]|GV)?Z?N?[KRO]*(3c10|2at|5torch|6caffe2|4c10d)|aoti_torch_|torch_|THP")
+_OF_TORCH = regex(r"_Z(T[VISWH]|GV)?Z?N?[KRO]*(3c10|2at|5torch|6caffe2|4c10d)|aoti_torch_|torch_|THP")
 
 
 class LinkFailure(NamedTuple):
@@ -162,7 +160,7 @@ def _within_reach(context: CheckContext, process: ProcessModel, unlinked: Unlink
     package = package_of(context, unlinked.binary)
     if not package:
         return
-    names = {package.name, *(canonicalize_name(name_of(line)) for line in package.requires)}
+    names = {package.name, *(normalised(name_of(line)) for line in package.requires)}
     loaded = {posixpath.basename(binary.path) for binary in process.binaries}
     for other in context.snapshot.packages:
         if other.manager != "pip" or other.name not in names:

@@ -14,6 +14,7 @@ from cudafix.model.files import Symbol
 from cudafix.model.findings import Finding
 from cudafix.model.libraries import DRIVER_API, is_driver_library, stem
 from cudafix.model.mangling import readable, string_abi
+from cudafix.model.patterns import regex
 from cudafix.model.snapshot import Package, Skip
 from cudafix.model.wording import count, first_few
 from cudafix.rules.context import CheckContext, cached_per_context
@@ -30,7 +31,7 @@ from cudafix.rules.packages.torch_addons import BrokenPins
 ID = "library.symbol-missing"
 _CONFLICT = "framework.package-conflict"
 
-_NVJITLINK = re.compile(r"__nvJitLink[A-Za-z]+_(\d\d)_(\d+)")
+_NVJITLINK = regex(r"__nvJitLink[A-Za-z]+_(\d\d)_(\d+)")
 # c10::Error's constructor, which takes a std::string. Every PyTorch has it in exactly one of these forms.
 _ABI_MARKS = {
     "old": Symbol("_ZN3c105ErrorC2ENS_14SourceLocationESs"),

@@ -1,6 +1,5 @@
 """framework.package-conflict, where a package is too new for a framework that does not declare the limit."""
 
-import re
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -8,6 +7,7 @@ from msgspec import Struct
 from compat_matrix.rows import Pin
 from cudafix.faults import new_finding
 from cudafix.model.findings import Finding
+from cudafix.model.patterns import regex
 from cudafix.model.snapshot import Package, Workload
 from cudafix.model.versions import numbers
 from cudafix.model.wording import listing
@@ -16,7 +16,7 @@ from cudafix.rules.packages.conflicts import ID
 from cudafix.rules.packages.replacements import to_be_replaced
 from cudafix.rules.packages.subjects import frameworks, title_of
 
-_FINAL_RELEASE = re.compile(r"[\d.]+")
+_FINAL_RELEASE = regex(r"[\d.]+")
 
 
 class BrokenCaps(Struct, frozen=True):

@@ -1,7 +1,6 @@
 """gpu.arch-unsupported and driver.too-old, for the kernels of the packages on top of the frameworks."""
 
 import ntpath
-import re
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
@@ -13,6 +12,7 @@ from cudafix.frameworks.kernel_fit import binary_runs_on, bulk_targets, deciding
 from cudafix.frameworks.names import part_of
 from cudafix.model.findings import Finding, Severity, Superseded, of_workload
 from cudafix.model.kernels import KernelBinary, KernelGroup
+from cudafix.model.patterns import regex
 from cudafix.model.requirements import name_of
 from cudafix.model.snapshot import Package, Skip, Workload
 from cudafix.model.versions import numbers
@@ -25,7 +25,7 @@ from cudafix.rules.packages.replacements import to_be_replaced
 from cudafix.rules.packages.subjects import capabilities, gpus_with, title_of
 
 # Packages whose kernels run only when asked for, or when a caller finds a GPU that they are for.
-_OPTIONAL = re.compile(
+_OPTIONAL = regex(
     r"(sgl-)?(deep-?ep|deep-?gemm|flash-?mla)|flash-attn-3|pplx-kernels|flashinfer-jit-cache.*"
     r"|(nccl|nixl|nvshmem|mooncake).*|torchao|xgboost.*|lightgbm|catboost"
 )

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from packaging.utils import canonicalize_name
-
-from cudafix.model.requirements import name_of
+from cudafix.model.patterns import regex
+from cudafix.model.requirements import name_of, normalised
 from cudafix.model.snapshot import Package
 from cudafix.model.versions import numbers
 from cudafix.rules.context import CheckContext
@@ -15,6 +14,8 @@ if TYPE_CHECKING:  # packaging is slow to import, so it is loaded only where a p
     from packaging.specifiers import SpecifierSet
 
 _TOOLKIT_WHEEL = "cuda-toolkit"  # holds nothing but pins, grouped by its extras
+_PLAIN_VERSION = regex(r"[0-9]{1,9}(?:\.[0-9]{1,9})*")
+_PLAIN_BOUND = regex(rf"(>=|<)({_PLAIN_VERSION.pattern})")
 
 
 class Pin(NamedTuple):
@@ -68,6 +69,9 @@ def _plainly_allows(specifier: str, version: str) -> bool:
     public_version = version.partition("+")[0]
     if specifier in (f"=={version}", f"=={public_version}", f"=={public_version}.*"):
         return True
+    bounds = [_PLAIN_BOUND.fullmatch(clause) for clause in specifier.split(",")]
+    if _PLAIN_VERSION.fullmatch(version) and all(bound and _is_within(version, *bound.groups()) for bound in bounds):
+        return True
     from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
     try:
@@ -76,17 +80,23 @@ def _plainly_allows(specifier: str, version: str) -> bool:
         return False
 
 
+def _is_within(version: str, operator: str, limit: str) -> bool:
+    """Tell whether a version of plain numbers meets ">=" or "<". Zeros at the end do not count: 14.0 is 14."""
+    is_below = numbers(version + ".0" * limit.count(".")) < numbers(limit)
+    return is_below == (operator == "<")
+
+
 def pins_of(context: CheckContext, package: Package, prefix: str, extras: Iterable[str] = ()) -> Iterator[Pin]:
     """Yield a package's pins of the names that start with `prefix`, with those made through cuda-toolkit."""
     toolkit = context.snapshot.wheel(_TOOLKIT_WHEEL) if package.name != _TOOLKIT_WHEEL else None
     prefixes = (prefix, _TOOLKIT_WHEEL) if toolkit else (prefix,)
     for line in package.requires:
-        if not canonicalize_name(line.strip()).startswith(prefixes):
+        if not normalised(line.strip()).startswith(prefixes):
             continue
         requirement = _applicable(context, line, extras)
         if not requirement:
             continue
-        name = canonicalize_name(requirement.name)
+        name = normalised(requirement.name)
         if name.startswith(prefix):
             yield Pin(name, requirement.specifier)
         elif toolkit and name == _TOOLKIT_WHEEL:

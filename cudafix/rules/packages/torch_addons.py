@@ -10,6 +10,7 @@ from cudafix.faults import new_finding
 from cudafix.frameworks.names import COMPANIONS
 from cudafix.model.findings import Finding, Severity, Superseded
 from cudafix.model.libraries import is_driver_library, is_gpu_library
+from cudafix.model.patterns import regex
 from cudafix.model.snapshot import Package, Workload
 from cudafix.model.versions import cuda_of_version, major, numbers, release
 from cudafix.model.wording import listing
@@ -22,8 +23,8 @@ from cudafix.rules.packages.replacements import staying_framework, to_be_replace
 from cudafix.rules.packages.requirements import Pin, may_break_pins, pins_of
 from cudafix.rules.packages.subjects import WrongBuild, frameworks, title_of
 
-_BUILT_FOR = re.compile(r"\+.*?(?:torch(\d)\.(\d+)|pt(\d)(\d+))")  # flash-attn's and PyG's labels
-_RELEASED = re.compile(r"[\d.]+(\+c[up]\w+)?")  # such as 2.4.1+cu121, and not a nightly or somebody's own build
+_BUILT_FOR = regex(r"\+.*?(?:torch(\d)\.(\d+)|pt(\d)(\d+))")  # flash-attn's and PyG's labels
+_RELEASED = regex(r"[\d.]+(\+c[up]\w+)?")  # such as 2.4.1+cu121, and not a nightly or somebody's own build
 # Their callers name functions by the release that they were built with.
 _MUST_NOT_BE_OLDER = ("nvidia-nvjitlink", "nvidia-nccl")
 

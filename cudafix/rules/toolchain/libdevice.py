@@ -1,7 +1,6 @@
 """toolkit.libdevice-missing: XLA, the compiler inside TensorFlow and JAX, cannot find CUDA's maths library."""
 
 import posixpath
-import re
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -9,6 +8,7 @@ from msgspec import Struct
 from cudafix.faults import new_finding
 from cudafix.model.errors import Unknown
 from cudafix.model.findings import Finding, Severity
+from cudafix.model.patterns import regex
 from cudafix.model.snapshot import Workload
 from cudafix.model.versions import major
 from cudafix.model.wording import listing
@@ -19,7 +19,7 @@ from cudafix.rules.packages.subjects import frameworks, title_of, usable_gpus
 from cudafix.rules.stack import loaded_library, loader_of
 
 FLAG = "--xla_gpu_cuda_data_dir="
-FLAG_PATTERN = re.compile(rf"""{FLAG}("[^"]*"|'[^']*'|\S+)""")
+FLAG_PATTERN = regex(rf"""{FLAG}("[^"]*"|'[^']*'|\S+)""")
 
 _WINDOWS_TOOLKITS = r"C:\Program Files\NVIDIA GPU Computing Toolkit\CUDA"  # compiled into TensorFlow's wheels
 
