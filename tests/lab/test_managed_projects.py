@@ -229,7 +229,7 @@ def test_an_install_outlasts_the_next_sync(unmade, tmp_path):
     assert project.cudafix("install", "torch==2.9.1+cu126", "mine", "--yes").status == 0
     text = project.manifest.read_text()
     assert "mine" in text and "nvidia" not in text  # dependencies belong in the lock file alone
-    assert "Nothing" in project.cudafix("install", "torch==2.9.1+cu126", "mine", "--yes").out
+    assert "installed already" in project.cudafix("install", "torch==2.9.1+cu126", "mine", "--yes").out
 
     assert project.cudafix("undo", "--yes").status == 0
     assert project.state() == before

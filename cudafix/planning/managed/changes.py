@@ -50,7 +50,7 @@ class Wanted:
             return ""
         if self.index:
             return "listed so that it comes from PyTorch's index"
-        return "needed in these versions for the GPU"
+        return "needed in these versions for the GPU" if self.versions else "needed for the GPU"
 
 
 @dataclass

@@ -85,6 +85,10 @@ class Document:
         table = tomlkit.table()
         table.update(values)
         if isinstance(array, AoT):
+            if array.as_string().endswith("\n\n"):  # a blank line parts it from each neighbour
+                table.add(tomlkit.nl())
+            else:
+                table.trivia.indent = "\n"
             array.append(table)
         else:
             self.made_table(*keys[:-1], has_header=False)[keys[-1]] = AoT([table])
