@@ -130,6 +130,7 @@ class _Installs:
         self._first = len(self._contents.requirements)  # those before it are from other files
         self._lines = RequirementLines(reading, (path,))
         self._count = 0
+        self._paths = 0
 
     def add(self, call: _Call, command: Command) -> None:
         where = command.words[0].where
@@ -253,6 +254,9 @@ class _Installs:
         """Return the file outside the image that a path in it was copied from. If there is none, say so."""
         if not self._is_known(argument):
             return ""
+        self._paths += 1
+        if self._paths > limits.MOST_FILES:
+            raise limits.too_much(f"{argument.where} makes more than {limits.MOST_FILES} paths to install from")
         path = self._in_context(argument.text, command)
         if is_package and not argument.text.endswith((".whl", ".tar.gz")):
             found = (self._in_context(f"{argument.text}/{name}", command) for name in PACKAGE_FILES)
@@ -265,7 +269,7 @@ class _Installs:
     def _in_context(self, inner: str, command: Command) -> str:
         inner = posixpath.normpath(posixpath.join(command.folder, inner))
         name = posixpath.basename(inner)
-        for source, destination in reversed(command.copies[-limits.MOST_FILES :]):
+        for source, destination in dict.fromkeys(reversed(command.copies[-limits.MOST_FILES :])):
             folder = destination.rstrip("/") + "/"
             outer = [source] if inner == destination else []
             if inner.startswith(folder):

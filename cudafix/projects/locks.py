@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 
+from cudafix.model.errors import UsageError
 from cudafix.projects.platforms import EVERYWHERE, Platforms, marker_of, platforms_of, without_extras
 from cudafix.projects.reading import Reading, parse_marker, parse_requirement
 from cudafix.projects.specs import Spec
@@ -45,6 +46,8 @@ class Lock(Struct, kw_only=True):
 
 def add_lock(reading: Reading, lock: Lock) -> None:
     """Add each package that the roots lead to, with a marker for where they do."""
+    if not lock.packages:
+        raise UsageError(f"{lock.path} is a lock file with no packages.", "Have its tool write the lock again.")
     reading.add_python(lock.python, lock.python_where)
     pythons = SpecifierSet(lock.python)
     possible = frozenset(

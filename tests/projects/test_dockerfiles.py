@@ -82,6 +82,7 @@ def test_an_install_that_cannot_be_read_is_named(command):
         (f"{BASE}RUN pip install torch=2", "Line 2 .* not a requirement"),
         ("FROM a.invalid/base:1", "Line 1 .* cannot tell what that image holds"),
         (f"{BASE}RUN pip install -r cloned.txt", "Line 2 .* cloned.txt"),
+        (f"{BASE}RUN pip install " + "./a " * 201, "more than 200 paths.*the limit"),
         (BASE * 101, "more than 100 stages.*the limit"),
         (BASE + "RUN pip install a\n" * 201, "more than 200 install commands.*the limit"),
         (f"{BASE}ENV A=x\n" + "ENV A=$A$A\n" * 60, "expands to more than.*the limit"),

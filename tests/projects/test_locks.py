@@ -122,6 +122,7 @@ def test_pylock():
         ({"poetry.lock": POETRY_1.replace('"0.4.6"', "4")}, "Line 10 .* not as a poetry.lock has it"),
         ({"pylock.toml": PYLOCK.replace('"1.0"', '"2.0"')}, "Line 1 .* version 2.0"),
         ({"pylock.toml": PYLOCK.replace("in extras", "in")}, "Line 13 .* marker"),
+        ({"poetry.lock": ""}, "a lock file with no packages"),
         ({"pixi.lock": "version: 6"}, "manifest is not beside it"),
         ({"uv.lock": "a = " + "{b = " * 5000}, "nested more than 20 deep.*the limit"),
     ],
