@@ -52,7 +52,8 @@ def environment_file(plan: Plan, request: Request) -> str:
         lines += map(_build_comment, builds)
 
     name = next((part for part in plan.stack if part not in _NOT_FRAMEWORKS), "cuda")
-    lines += [f"name: {json.dumps(f'{name}-env')}", "channels:", '  - "conda-forge"', '  - "nodefaults"']
+    lines += [f"name: {json.dumps(f'{name}-env')}", "channels:"]
+    lines += [f"  - {json.dumps(channel)}" for channel in _channels(actions)]
     lines.append("dependencies:")
     lines += [f"  - {json.dumps(spec)}" for spec in specs]
     pip_lines = _pip_lines(actions)
@@ -60,6 +61,13 @@ def environment_file(plan: Plan, request: Request) -> str:
         lines.append("  - pip:")
         lines += [f"      - {json.dumps(line)}" for line in pip_lines]
     return "\n".join(lines) + "\n"
+
+
+def _channels(actions: Sequence[AnyAction]) -> list[str]:
+    """Return the project's own channels, and conda-forge."""
+    named = [channel for action in actions if isinstance(action, CondaPackages) for channel in action.channels]
+    channels = list(dict.fromkeys([*named, "conda-forge"]))
+    return channels if "defaults" in channels else [*channels, "nodefaults"]
 
 
 def _conda_dependencies(

@@ -26,6 +26,7 @@ _BROUGHT_BY = {
     "jax": rf"nvidia-({_LIBRARIES}|{_COMPILER})(-cu\d+)?|jax-cuda\d+-.*",
     "tensorflow": rf"nvidia-({_LIBRARIES}|{_COMPILER})(-cu\d+)?",
 }
+_FOR_THE_GPU = {"jax": "jax[cuda12]", "onnxruntime": "onnxruntime-gpu", "tensorflow-cpu": "tensorflow[and-cuda]"}
 _GPU_PACKAGES = {*PARTS, *(row.name for row in load().rows(Extension) if "passed-on" not in row.traits)} - {"python"}
 
 
@@ -73,7 +74,7 @@ def project_of(contents: Contents, paths: Sequence[str], asked: Sequence[Spec] =
             origins.append(build)
     without_cuda = tuple(filter(_is_without_cuda, lines))
     if paths and not without_cuda and not names_a_gpu_part([*names, *(origin.spec.name for origin in origins)]):
-        _explain_no_gpu_part(contents, notes)
+        _explain_no_gpu_part(contents, lines, notes)
     return Project(
         specs=tuple(dict.fromkeys([*asked, *(origin.spec for origin in origins)])),
         kind=contents.kind,
@@ -95,13 +96,14 @@ def names_a_gpu_part(names: Iterable[str]) -> bool:
     return not _GPU_PACKAGES.isdisjoint(names)
 
 
-def _explain_no_gpu_part(contents: Contents, notes: list[str]) -> None:
+def _explain_no_gpu_part(contents: Contents, lines: Sequence[Line], notes: list[str]) -> None:
     if contents.obstacle:
         raise contents.obstacle
-    locked = {line.name for line in contents.requirements if line.is_locked}
-    for line in contents.requirements:
-        if line.name == "jax" and _is_locked_for_cpu(line, locked):
-            raise UsageError(f"{line.where} locks jax without CUDA.", "Add jax[cuda12] to the project, and lock again.")
+    locked = {line.name for line in lines if line.is_locked}
+    for line in lines:
+        if line.name in _FOR_THE_GPU and _is_locked_for_cpu(line, locked):
+            hint = f"Ask for {_FOR_THE_GPU[line.name]} in its place, and lock again."
+            raise UsageError(f"{line.where} locks {line.name} without CUDA.", hint)
     if contents.unjudged:
         raise UsageError(contents.unjudged[0], "No other line names a GPU package. Give -r the file that does.")
     notes.append(f"No file names a GPU framework. Name one beside them: {', '.join(FRAMEWORKS)} or cuda.")

@@ -73,7 +73,7 @@ def test_a_lock_file_installs_whole_and_only_with_the_right_hashes(project, envi
 def test_a_lock_file_that_lacks_what_the_stack_needs_is_refused(project, index):
     result = project(hashed("onnxruntime==1.20.2", index.wheel("onnxruntime", "1.20.2")))
     assert result.status == 2
-    assert "no line has one for onnxruntime-gpu" in result.words
+    assert "locks onnxruntime without CUDA. Ask for onnxruntime-gpu" in result.words
 
 
 @with_both

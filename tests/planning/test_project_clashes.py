@@ -90,3 +90,10 @@ def test_an_environment_yml_gets_conda_with_its_channels_and_packages(plan):
     (create,) = [command for step in result.json["steps"] for command in step["commands"] if "create" in command]
     words = create if isinstance(create, list) else create.split()
     assert {"bioconda", "conda-forge", "hmmer=3.4", f"cuda-toolkit={result.json['stack']['cuda']}"} <= set(words)
+
+
+def test_an_exported_environment_keeps_the_files_channels(tmp_path):
+    path = tmp_path / "environment.yml"
+    path.write_text("channels: [bioconda]\ndependencies: [pytorch=2.4.1, hmmer]")
+    result = cudafix("plan", "-r", path, "--gpu", "A100", "--os", "ubuntu22.04", "--format", "conda")
+    assert 'channels: - "bioconda" - "conda-forge" - "nodefaults"' in result.words
