@@ -4,6 +4,9 @@ import subprocess
 
 import pytest
 
+from cudafix.actions.plan import in_order
+from cudafix.model.request import Request
+from cudafix.pipeline.planning import make_plan
 from tests.support.commands import cudafix
 
 ON_550 = ("--gpu", "RTX 4090", "--driver", "550.54.15", "--os", "ubuntu22.04")
@@ -101,3 +104,10 @@ def test_an_environment_file_has_the_compilers_and_names_the_build(project):
     text = planned(project, ["torch==2.4.1+cu121", "./kernels"], *ON_550, "--format", "conda").out
     assert "cuda-nvcc=12.1" in text and "gxx=12" in text
     assert f"TORCH_CUDA_ARCH_LIST=8.9 python -m pip install {project}/kernels --no-build-isolation" in text
+
+
+def test_a_users_build_runs_after_the_toolkit_that_root_installs(project):
+    (project / "requirements.txt").write_text("./kernels")
+    request = Request(requirement_files=("requirements.txt",), gpus=("RTX 4090",), driver="550.54.15", os="ubuntu22.04")
+    steps = in_order(make_plan(request, None).steps)
+    assert (steps[-1].title, steps[-1].privilege, steps[-2].privilege) == ("Build ./kernels", "user", "root")
