@@ -116,6 +116,7 @@ class PythonSteps:
             return bool(removed) or not all(map(self._is_satisfied, requirements))
 
         held, from_pypi, waiting = [], [], []
+        page = ""
         for build in sorted(self.builds, key=lambda build: build is not self.torch):
             framework = framework_named(build.framework)
             requirements = framework.requirements(build, self.context)
@@ -124,9 +125,11 @@ class PythonSteps:
                 from_pypi += requirements
                 waiting.append(build)
                 continue
-            held.append(f"{build.package}=={build.version}")
+            # Without its label, a clash would have the installer swap it for PyPI's build of the same version.
+            held.append(requirements[0])
+            index = f"{TORCH_INDEX}/{variant}"
+            page = f"{index}/{build.package}/"
             if build in self.changed or is_needed(requirements[1:]):
-                index = f"{TORCH_INDEX}/{variant}"
                 steps.append(
                     pip_step(f"Install {build.title}", reason, "install", requirements, self.environment, index)
                 )
@@ -137,7 +140,8 @@ class PythonSteps:
         titles += [pick.title for pick in self.solution.packages if self._is_coming(pick)]
         if titles or (from_pypi and is_needed(from_pypi)):
             title = listing(titles) or "the packages that go with it"
-            steps.append(pip_step(f"Install {title}", reason, "install", [*held, *from_pypi], self.environment))
+            step = pip_step(f"Install {title}", reason, "install", [*held, *from_pypi], self.environment, page=page)
+            steps.append(step)
         return steps
 
     def _is_coming(self, pick: Pick) -> bool:

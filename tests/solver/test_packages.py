@@ -68,6 +68,7 @@ def test_a_refusal_names_the_obstacle(plan, described, specs, where, words):
         ("ctranslate2==4.4.0", HOPPER, ["nvidia-cudnn-cu12==8.", "site-packages/nvidia/cudnn/lib"]),
         ("deepspeed", HOPPER, ["cuda-toolkit[cccl,cudart,nvcc]==13.2.*", "CUDA_HOME"]),
         ("timm", ADA_535, ["torchvision==0.29.1+cu126"]),
+        ("torch tqdm", ADA_535, ["/whl/cu126/torch/ torch==2.14.1+cu126 tqdm"]),
         ("deepspeed==0.14.5", ADA_535, ["deepspeed==0.14.5"]),
         ("cudf", ADA_535, ["cudf-cu12=="]),
         ("cudf", BLACKWELL, ["cudf-cu13=="]),

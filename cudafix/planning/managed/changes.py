@@ -100,8 +100,11 @@ def changes_of(
 
 
 def _requirements(action: PythonPackages) -> list[Requirement]:
+    lines = list(action.requirements)
+    if action.torch_page:  # that label only holds the installed build, which a project's index does
+        lines = [line.partition("+")[0] if name_of(line) == "torch" else line for line in lines]
     try:
-        return [Requirement(line) for line in action.requirements]
+        return [Requirement(line) for line in lines]
     except InvalidRequirement:
         raise CannotEdit("a package is named by its path alone") from None
 
