@@ -70,7 +70,7 @@ def test_a_refusal_names_the_obstacle(plan, described, specs, where, words):
         ("timm", ADA_535, ["torchvision==0.29.1+cu126"]),
         ("torch tqdm", ADA_535, ["/whl/cu126/torch/ torch==2.14.1+cu126 tqdm"]),
         ("deepspeed==0.14.5", ADA_535, ["deepspeed==0.14.5"]),
-        ("cudf", ADA_535, ["cudf-cu12=="]),
+        ("cudf", ADA_535, [" cudf-cu12==26.10.2", "libcudf-cu12==26.10.2"]),
         ("cudf", BLACKWELL, ["cudf-cu13=="]),
         ("tensorrt", ADA_535, ["tensorrt-cu12=="]),
         ("numba", ADA_535, ["numba-cuda[cu12]"]),
