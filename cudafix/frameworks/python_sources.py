@@ -37,6 +37,23 @@ def imports_of(reader: Reader, path: str, module: str) -> Iterator[tuple[str, bo
             yield name, not indent
 
 
+def is_undefined(reader: Reader, site: str, name: str) -> bool:
+    """Tell whether the module of a dotted name, such as typing_extensions.TypeIs, surely lacks it."""
+    module, _, member = name.rpartition(".")
+    path = source_of(reader, site, module) if module else ""
+    if not path:
+        return False
+    entries = reader.names(f"{site}/{module.replace('.', '/')}")
+    if any(entry.partition(".")[0] == member for entry in entries):
+        return False
+    source = reader.read(path, _LONGEST_SOURCE)
+    if member.encode() in source or not 0 < len(source) < _LONGEST_SOURCE:
+        return False
+    # These give a module names that its source need not spell out.
+    dynamic = r"import +\*|__getattr__(?!\((?:self|cls))|globals\(|sys\.modules\[|__path__|exec\("
+    return not re.search(dynamic, _STRING_OR_COMMENT.sub("", source.decode(errors="replace")))
+
+
 def _unless_it_raises(statement: re.Match[str]) -> str:
     """Replace a `try` by its body if the handler only rewords the error. Return any other as it is."""
     body, handler = map(textwrap.dedent, statement.groups())

@@ -10,12 +10,13 @@ from collections import deque
 from collections.abc import Collection, Iterator
 
 from cudafix.frameworks.names import PACKAGED
-from cudafix.frameworks.python_sources import imports_of, source_of
+from cudafix.frameworks.python_sources import imports_of, is_undefined, source_of
 from cudafix.frameworks.reading import ProbeContext
 from cudafix.model.imports import BrokenImport
 from cudafix.model.patterns import regex
 from cudafix.model.requirements import name_of, normalised
 from cudafix.model.snapshot import Package, Skip, Snapshot, Workload
+from cudafix.model.versions import numbers
 
 _MOST_MODULES = 3000
 _LONGEST_SOURCE = 1 << 20
@@ -35,6 +36,7 @@ def probe_imports(context: ProbeContext, snapshot: Snapshot) -> None:
         if not package or not top:
             continue
         broken = list(_unmet_requirements(context, package, workload, top, installed))
+        broken += _old_requirements(context, snapshot, package, workload, top)
         if workload.name in PACKAGED:
             broken += [*_damaged_files(context, package, workload, top), *_other_python(context, package, workload)]
             if workload.cuda.is_unknown and not broken:
@@ -66,6 +68,26 @@ def _unmet_requirements(
         return
     for module, importer in _imported(context, package.location, top, {top}, suspects).items():
         yield BrokenImport(workload.name, "not installed", suspects[module], importer)
+
+
+def _old_requirements(
+    context: ProbeContext, snapshot: Snapshot, package: Package, workload: Workload, top: str
+) -> Iterator[BrokenImport]:
+    """Yield each requirement that is older than its lower bound, and lacks a name that the import takes from it."""
+    suspects = {}
+    for line in package.requires:
+        name, bound = name_of(line), line.partition(">=")[2]
+        wheel = snapshot.wheel(name) if bound and ";" not in line and not name.startswith("nvidia-") else None
+        if wheel and numbers(wheel.version) < numbers(bound.strip()):
+            suspects[_MODULES.get(name, name.replace("-", "_"))] = line.strip(), wheel
+    if not suspects or context.reader.variables.get("PYTHONPATH"):
+        return
+    for name, importer in _reached(context, package.location, top, {top}):
+        module = name.partition(".")[0]
+        if module in suspects and is_undefined(context.reader, suspects[module][1].location, name):
+            yield BrokenImport(workload.name, "too old", suspects.pop(module)[0], importer, name)
+            if not suspects:
+                return
 
 
 def _damaged_files(context: ProbeContext, package: Package, workload: Workload, top: str) -> Iterator[BrokenImport]:
@@ -125,23 +147,33 @@ def _other_python(context: ProbeContext, package: Package, workload: Workload) -
 
 
 def _imported(context: ProbeContext, site: str, top: str, own: set[str], wanted: Collection[str]) -> dict[str, str]:
-    """Follow the imports from `top` through the packages in `own`. Return each wanted module, with its importer."""
+    """Return each wanted module that importing `top` reaches, with its importer."""
     found: dict[str, str] = {}
+    if not wanted:
+        return found
+    for name, importer in _reached(context, site, top, own):
+        if name in wanted:
+            found.setdefault(name, importer)
+            if len(found) == len(wanted):
+                break
+    return found
+
+
+def _reached(context: ProbeContext, site: str, top: str, own: set[str]) -> Iterator[tuple[str, str]]:
+    """Follow the imports from `top` through the packages in `own`. Yield each imported name, with its importer."""
     seen, queue = {top}, deque([top])
     sources = 0
-    while queue and len(found) < len(wanted) and sources < _MOST_MODULES:
+    while queue and sources < _MOST_MODULES:
         module = queue.popleft()
         path = source_of(context.reader, site, module)
         if not path:
             continue
         sources += 1
         for name in _sure_imports(context, path, module):
-            if name in wanted:
-                found.setdefault(name, path)
-            elif name.partition(".")[0] in own and name not in seen:
+            yield name, path
+            if name.partition(".")[0] in own and name not in seen:
                 seen.add(name)
                 queue.append(name)
-    return found
 
 
 def _sure_imports(context: ProbeContext, path: str, module: str) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Packages whose Python code cannot be imported: a file of their own is gone, or a requirement is not installed."""
+"""Packages whose Python code cannot be imported: a file of their own is gone, or a requirement is not met."""
 
 from collections.abc import Iterator
 
@@ -59,14 +59,19 @@ def _damaged(workload: Workload, package: Package, broken: BrokenImport) -> Find
 
 
 def _unmet(workload: Workload, unmet: list[BrokenImport]) -> Finding:
-    names = [name_of(each.subject) for each in unmet]
+    names = [f"a newer {name_of(each.subject)}" if each.name else name_of(each.subject) for each in unmet]
     return new_finding(
         "framework.package-conflict",
         severity="error",
-        subject=names[0],
+        subject=name_of(unmet[0].subject),
         summary=f"{title_of(workload)} cannot be imported without {listing(names)}",
-        evidence=tuple(f"It requires {each.subject}, and {each.importer} imports it." for each in unmet),
+        evidence=tuple(map(_evidence_of, unmet)),
         advice=f"Install {listing(each.subject for each in unmet)}.",
         workloads=(workload.name,),
         detail=UnmetRequirements(tuple(each.subject for each in unmet)),
     )
+
+
+def _evidence_of(unmet: BrokenImport) -> str:
+    what = f"{unmet.name}, which the installed release lacks" if unmet.name else "it"
+    return f"It requires {unmet.subject}, and {unmet.importer} imports {what}."

@@ -53,6 +53,27 @@ def test_a_requirement_that_the_import_needs_is_installed(installed):
 
 
 @pytest.mark.parametrize(
+    ("version", "source", "works"),
+    [
+        ("4.5.0", "Self = 1\n", False),
+        ("4.5.0", "TypeIs = 1\n", True),
+        ("4.5.0", "from _thread import *\nglobals()['Type' + 'Is'] = 1\n", True),
+        ("4.5.0", "def __getattr__(name):\n    return []\n", True),
+        ("4.10", "TypeIs = 1\n", True),
+    ],
+)
+def test_an_old_requirement_counts_if_it_lacks_an_imported_name(installed, version, source, works):
+    installed.append(f"{installed.site}/torch/nn/modules.py", "from typing_extensions import TypeIs\n")
+    installed.append(f"{installed.site}/torch-2.7.1.dist-info/METADATA", "Requires-Dist: typing-extensions>=4.10.0\n")
+    installed.wheel("typing-extensions", version, {"typing_extensions.py": source})
+    assert imports(installed) is works
+    assert installed.faults() == ([] if works else [("framework.package-conflict", "error")])
+    if not works:
+        assert "typing_extensions.TypeIs" in installed.said()
+        assert "typing-extensions>=4.10.0" in " ".join(installed.commands())
+
+
+@pytest.mark.parametrize(
     "lost",
     [
         "torch",
