@@ -52,7 +52,7 @@ class PythonManager(EnvironmentManager[PythonPackages]):
 
     def preview(self, *, after_others: bool = False) -> TransactionPreview:
         if not self.runner.host().files.is_file(self.action.python):
-            return not_yet("It is resolved once the environment exists.", self.place)
+            return not_yet("It is simulated once the environment exists.", self.place)
         if self.removes:
             before = self.installed()
             preview = TransactionPreview(removed={name: before[name] for name in self.removes if name in before})
