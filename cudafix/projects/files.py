@@ -72,7 +72,10 @@ def format_of(path: str, text: str) -> str:
 
 def read_file(reading: Reading, path: str, wanted: Sequence[str] = ()) -> None:
     """Read one file of any format, with the extras, groups or environment that are `wanted`."""
-    known = format_of(path, reading.files.text(path))
+    text = reading.files.text(path)
+    known = format_of(path, text)
+    if not text.strip():  # as a failed export leaves it
+        reading.note(f"{path} is empty.")
     if known in _EXPORTED_BY:
         hint = f"Save the output of `{_EXPORTED_BY[known]}`, and give -r that file."
         raise UsageError(f"{path} is a {known}, which cudafix does not read.", hint)

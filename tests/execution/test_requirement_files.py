@@ -70,6 +70,18 @@ def test_a_lock_file_installs_whole_and_only_with_the_right_hashes(project, envi
     assert project(*lock, command=("plan", "--json")).json["steps"] == []
 
 
+@with_both
+def test_a_projects_folder_is_installed_as_uv_locked_it(project, environment, index, tmp_path):
+    torch(index, "2.1.2", "sympy")
+    index.wheel("sympy", "1.12")
+    (tmp_path / "pyproject.toml").write_text('[project]\nname = "demo"\nversion = "1"\ndependencies = ["torch"]\n')
+    subprocess.run([sys.executable, "-m", "uv", "lock", "--quiet", "--python", sys.executable], check=True)
+    index.wheel("sympy", "1.14")
+
+    result = cudafix("install", "--yes", "-r", ".", "--python", str(environment.prefix), *HARDWARE)
+    assert packages(environment) == ["sympy-1.12", "torch-2.1.2"], result.words
+
+
 def test_a_lock_file_that_lacks_what_the_stack_needs_is_refused(project, index):
     result = project(hashed("onnxruntime==1.20.2", index.wheel("onnxruntime", "1.20.2")))
     assert result.status == 2

@@ -160,3 +160,7 @@ def test_long_runs_of_spaces_are_read():
     gap = " " * 400_000
     assert read({"r.txt": f"torch{gap}==2.4.1{gap}# x"}).specs == (Spec("torch", "==2.4.1"),)
     assert read({"e.yml": f"dependencies:\n- pytorch{gap}2.4"}).specs == (Spec("torch", "==2.4.*"),)
+
+
+def test_an_empty_file_is_said_to_be():
+    assert "r.txt is empty." in read({"r.txt": "\n"}, [Spec("torch")]).notes
