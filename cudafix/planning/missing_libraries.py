@@ -273,7 +273,7 @@ class _Supply:
         if damaged:
             steps.append(pip_step(title, self.reason, "reinstall", damaged, environment))
         if fresh:
-            steps.append(pip_step(title, f"{self.reason} It needs no root.", "install", fresh, environment))
+            steps.append(pip_step(title, self.reason, "install", fresh, environment))
         is_made_for_wheels = pins or installed_cuda("wheels", environment)
         if self.on_search_path or not is_made_for_wheels:
             steps.append(variables_step(self._wheel_folders(environment), {}, environment))
@@ -346,7 +346,7 @@ class _Supply:
             inner = Environment(
                 interpreter="", prefix=prefix, python="", kind="conda", conda_tool=environment.conda_tool
             )
-            reason = f"{self.reason} Only conda-forge still packages it for this system; it needs no root."
+            reason = f"{self.reason} Only conda-forge still packages it for this system."
             create = conda_step(self.title, reason, "create", specs, inner)
             return [create, variables_step([f"{prefix}/lib"], {}, environment)]
         is_damaged = all(has_conda_spec(spec, environment) for spec in specs)

@@ -92,9 +92,7 @@ def _conda_compiler_steps(cuda: str, environment: Environment, matrix: Matrix) -
         return []
     limit = matrix.compiler_limit(cuda)
     specs = [f"{name}={limit}" if limit else name for name in ("gcc", "gxx")]
-    return [
-        conda_step("Install conda's compiler", "nvcc needs it, and it needs no root.", "install", specs, environment)
-    ]
+    return [conda_step("Install conda's compiler", "nvcc needs it.", "install", specs, environment)]
 
 
 def _no_compiler_step(cuda: str, matrix: Matrix) -> Step:

@@ -73,7 +73,7 @@ def conda_compiler_step(context: CheckContext, finding: Finding, environment: En
     limit = toolchain.nvcc.limits.get("gcc", "") if toolchain and toolchain.nvcc else ""
     names = ["gcc", "gxx"] if with_cxx else ["gcc"]
     specs = [f"{name}={limit}" for name in names] if limit else names
-    reason = f"{finding.summary}. conda's compiler needs no root, and brings glibc headers of its own."
+    reason = f"{finding.summary}. conda's compiler brings glibc headers of its own."
     return fixing(finding, conda_step("Install conda's compiler", reason, "install", specs, environment))
 
 

@@ -23,7 +23,7 @@ def for_no_libdevice(context: CheckContext, finding: Finding, fault: NoLibdevice
         name = wheel_name("nvcc", cuda, context.matrix)
         present = environment.package(name)
         wanted = f"{name}=={present.version}" if present else f"{name}=={major(cuda)}.*"
-        reason = "It holds libdevice and ptxas, and needs no root."
+        reason = "It holds libdevice and ptxas."
         step = pip_step(f"Install {name}", reason, "reinstall" if present else "install", [wanted], environment)
         yield fixing(finding, step)
         if not context.matrix.has_feature(workload.name, "finds-nvcc-wheel", workload.version):

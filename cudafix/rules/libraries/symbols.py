@@ -58,7 +58,8 @@ def symbol_findings(context: CheckContext) -> Iterator[Finding | Skip]:
     merged: dict[tuple[str, str], Finding] = {}
     for failure, finding in explained_failures(context):
         first = merged.setdefault(finding.key, finding)
-        merged[finding.key] = replace(first, workloads=tuple(dict.fromkeys([*first.workloads, failure.workload.name])))
+        worse = finding if finding.severity == "error" and first.severity != "error" else first
+        merged[finding.key] = replace(worse, workloads=tuple(dict.fromkeys([*first.workloads, failure.workload.name])))
     yield from merged.values()
     for error in list(linked(context).unknown.values())[:1]:
         yield Skip(ID, str(error))
@@ -178,7 +179,7 @@ def _for_other_torch(context: CheckContext, failure: LinkFailure) -> Finding | N
         symbols = of_other_abi
         summary = f"{name} is built for the other C++ ABI than {title_of(torch)}"
         cause = f"It is built with {_ABI_NAMES[string_abi(symbols[0].name)]}, and PyTorch with {_ABI_NAMES[torch_abi]}."
-        advice = f"Install a {package.name} built for this PyTorch with {_ABI_NAMES[torch_abi]}."
+        advice = f"Install a build of {package.name} for this PyTorch with {_ABI_NAMES[torch_abi]}."
     else:
         summary = f"{name} is not built for {title_of(torch)}"
         cause = "That symbol belongs to another release of PyTorch."

@@ -147,7 +147,7 @@ def _extension_findings(context: CheckContext, torch: Workload, package: Package
         evidence.append(lacks_cuda)
     if not evidence:
         return
-    advice = f"Install a {package.name} built for torch {release(torch.version)} and CUDA {torch.cuda.value}."
+    advice = f"Install a build of {package.name} for torch {release(torch.version)} and CUDA {torch.cuda.value}."
     if severity == "info":
         advice = "Nothing has to change. `pip check` reports this pin too."
     yield new_finding(
