@@ -26,6 +26,7 @@ def test_an_install_ends_in_a_clean_check_and_a_real_import(specs, installer, tm
     variables = {name: value for name, value in os.environ.items() if name not in ("VIRTUAL_ENV", "CONDA_PREFIX")}
     variables |= PLAIN | {"CUDAFIX_TORCH_MIRROR": "http://127.0.0.1:9/whl", "UV_PYTHON_DOWNLOADS": "never"}
     variables["PIP_CONFIG_FILE"] = os.devnull  # a machine's own constraints would change the answer
+    variables["USER"] = "plain"  # PyTorch asks for a name, and /etc/passwd has none for this user
 
     def run(*command):
         done = subprocess.run([*AS_A_USER, *command], cwd=tmp_path, env=variables, capture_output=True, text=True)
