@@ -20,7 +20,7 @@ Month = Annotated[str, Meta(pattern=r"^([0-9]{4}-[0-9]{2})?\Z", description="a m
 Os = Literal["linux", "windows"]
 Trait = Literal[
     "open-by-default", "apt-branch-in-name", "apt-pinning-package", "fabricmanager-one-word", "ubuntu-split-packages",
-    "debian-legacy", "arch-aur",
+    "debian-legacy", "arch-aur", "rpmfusion-legacy",
 ]  # fmt: skip
 PackageRole = Literal[
     "build",  # a distribution that holds a build, which `check` reads
@@ -487,6 +487,10 @@ class OperatingSystem(Row, frozen=True):
     repository: str = ""  # its folder in NVIDIA's repositories
     cuda_first: MaybeVersion = ""  # the toolkits in that repository
     cuda_last: MaybeVersion = ""
+    driver_first: int = 0  # the driver branches in that repository
+    driver_last: int = 0
+    cudnn_last: MaybeVersion = ""  # the last cuDNN that it is known to have, if it gets no more
+    lacks_cudnn: bool = False  # it is not known to have any
     drivers: tuple[int, ...] = ()  # the branches that the distribution packages itself
     branch_hold: Literal["", "stream", "versionlock", "versionlock-plugin"] = ""  # how dnf keeps to a driver branch
     needs_epel: bool = False  # DKMS comes from EPEL

@@ -190,6 +190,9 @@ class SystemPackages(PackageAction, frozen=True):
     verb: Verb
     names: tuple[str, ...]
     manager: ManagerName
+    driver: str = ""  # the branch, or the exact version, that its driver packages must have; otherwise it stops
+    last_branch: int = 0  # that supports every GPU, if known
+    from_nvidia: bool = False  # it installs the driver of NVIDIA's repository
 
     @property
     def executable(self) -> bool:

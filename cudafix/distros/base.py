@@ -17,7 +17,7 @@ class WantedDriver(Struct, frozen=True, kw_only=True):
 
     branch: int
     is_open: bool  # with the open kernel modules
-    present_branch: int = 0
+    has_nvswitches: bool = False
     processor: str = "x86_64"
     installed: tuple[str, ...] = ()  # the names of the system's GPU packages
     signed_for: str = ""  # where only signed modules load, the next kernel's line or else its release
@@ -55,6 +55,7 @@ class Distro(Struct, frozen=True):
 
     os: ClassVar[Literal["linux", "windows"]] = "linux"
     is_rolling: ClassVar[bool] = False  # the matrix lists no driver branches for it, since they come and go
+    packages_fabric_manager: ClassVar[bool] = False  # in its own archive
     modprobe_package: ClassVar[str] = ""  # holds nvidia-modprobe
     venv_package: ClassVar[str] = ""  # holds Python's venv module, if that is packaged apart
     c_packages: ClassVar[tuple[str, ...]] = ()  # the default C compiler, with libc's headers
@@ -98,8 +99,12 @@ class Distro(Struct, frozen=True):
         """Return the package that holds libcuda.so.1, of the same source as the `installed` driver packages."""
         return ""
 
-    def fabric_package(self, version: str, installed: Sequence[str], present: str) -> str:
-        """Return Fabric Manager's package at exactly the driver's version. `present` is its installed package."""
+    def companion_package(self, stem: str, branch: int, *, from_nvidia: bool) -> str:
+        """Return the name of Fabric Manager or one of its kin, such as libnvidia-nscq, for a branch of the driver."""
+        return ""
+
+    def fabric_package(self, version: str, installed: Sequence[str]) -> str:
+        """Return Fabric Manager's package at exactly the version of the `installed` driver packages."""
         return ""
 
     # The kernel module
@@ -133,10 +138,6 @@ class Distro(Struct, frozen=True):
     def add_repository_command(self, address: str) -> tuple[str, ...]:
         """Return the command that adds the .repo file at an address, where cudafix leaves that to the user."""
         return ()
-
-    def repository_warning(self, installed: Sequence[str], *, in_wsl: bool) -> str:
-        """Return a sentence on what adding NVIDIA's repository may do to the installed driver."""
-        return ""
 
     def cudnn_packages(self, cudnn: str, cuda: str, *, headers: bool) -> list[str]:
         """Return the packages of a cuDNN in NVIDIA's repository, each with its version."""

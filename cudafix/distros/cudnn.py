@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from cudafix.distros.base import Distro
-from cudafix.model.versions import major
+from cudafix.model.versions import between, major, series
 
 
 class Spelling(NamedTuple):
@@ -19,6 +19,8 @@ RPM = Spelling(development="-devel", before_version="-", before_cuda=".")
 def cudnn_packages(cudnn: str, cuda: str, distro: Distro, spelling: Spelling, *, headers: bool) -> list[str]:
     """Return the packages of a cuDNN release, each with its version. Empty if the repository has none."""
     matrix = distro.matrix
+    if distro.system.lacks_cudnn or not between(series(cudnn), "", distro.system.cudnn_last):
+        return []
     suffixes = ["", spelling.development] if headers else [""]
     version = f"{spelling.before_version}{cudnn}-1"
     if matrix.has_feature("cudnn", "cuda-in-package-name", cudnn):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from cudafix.distros.base import BranchHold, Distro, DriverPackages, WantedDriver, has_package, part_of_name
 from cudafix.distros.cudnn import DEB, cudnn_packages
+from cudafix.model.driver_packages import FABRIC_MANAGER, NVIDIAS_OWN
 from cudafix.model.hardware import Kernel
 from cudafix.model.versions import major
 
@@ -31,15 +32,8 @@ class DebBased(Distro, frozen=True):
     def branch_hold(self, wanted: WantedDriver) -> BranchHold | None:
         if not self.matrix.branch_has(wanted.branch, "apt-pinning-package"):
             return None
-        # Coming down from a branch that is not in its packages' names, only the pin makes apt take the older ones.
-        if self._needs_pinning(wanted.branch) or self._needs_pinning(wanted.present_branch):
-            return BranchHold("pinning-package", f"nvidia-driver-pinning-{wanted.branch}")
-        return None
-
-    def _needs_pinning(self, branch: int) -> bool:
-        """Whether NVIDIA's packages of a branch have the same names as those of later ones."""
-        can_be_pinned = self.matrix.branch_has(branch, "apt-pinning-package")
-        return can_be_pinned and not self.matrix.branch_has(branch, "apt-branch-in-name")
+        # Even a metapackage with the branch in its name accepts the parts of a later one.
+        return BranchHold("pinning-package", f"nvidia-driver-pinning-{wanted.branch}")
 
     def branch_limit(self, last: int) -> tuple[str, str]:
         # By version and not by name, since distributions turn an old branch's packages into the next one's.
@@ -63,17 +57,15 @@ class DebBased(Distro, frozen=True):
             return f"libcuda1-{branch}"
         return "libnvidia-compute" + part_of_name(rf"(-{branch}(?:-server)?)", installed)
 
-    def fabric_package(self, version: str, installed: Sequence[str], present: str) -> str:
-        branch = major(version)
-        if present:
-            has_suffix = present[-1].isdigit()
-        else:
-            has_suffix = has_package(rf".*-{branch}.*", installed) or self._fabric_has_suffix(branch)
-        suffix = f"-{branch}" if has_suffix else ""
-        return f"nvidia-fabricmanager{suffix}={version}-*"
+    def companion_package(self, stem: str, branch: int, *, from_nvidia: bool) -> str:
+        if from_nvidia and self.matrix.branch_has(branch, "fabricmanager-one-word"):
+            return stem
+        return f"{stem}-{branch}"
 
-    def _fabric_has_suffix(self, branch: int) -> bool:
-        return not self._needs_pinning(branch)
+    def fabric_package(self, version: str, installed: Sequence[str]) -> str:
+        branch = major(version)
+        from_nvidia = has_package(NVIDIAS_OWN, installed) or not has_package(rf".*-{branch}.*", installed)
+        return f"{self.companion_package(FABRIC_MANAGER, branch, from_nvidia=from_nvidia)}={version}-*"
 
     def header_packages(self, kernel: Kernel) -> tuple[str, ...]:
         maker = "proxmox" if kernel.release.endswith("-pve") else "linux"
@@ -88,11 +80,6 @@ class DebBased(Distro, frozen=True):
             return ()
         # The second brings the modules of later kernels.
         return tuple(f"linux-modules-nvidia-{line}-{name}" for name in (kernel.release, kernel.line) if name)
-
-    def repository_warning(self, installed: Sequence[str], *, in_wsl: bool) -> str:
-        if self.has_own_drivers or not has_package(r"nvidia-(driver|headless)(-\d+.*)?", installed):
-            return ""
-        return "Its keyring package ranks it above the distribution, so a later `apt upgrade` may replace the driver."
 
     def cudnn_packages(self, cudnn: str, cuda: str, *, headers: bool) -> list[str]:
         return cudnn_packages(cudnn, cuda, self, DEB, headers=headers)

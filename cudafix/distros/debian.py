@@ -26,5 +26,5 @@ class Debian(DebBased, frozen=True):
     def _usual_libcuda_package(self, branch: int, installed: Sequence[str]) -> str:
         return "libcuda1"
 
-    def _fabric_has_suffix(self, branch: int) -> bool:
-        return False
+    def companion_package(self, stem: str, branch: int, *, from_nvidia: bool) -> str:
+        return stem

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from compat_matrix import Matrix
 from cudafix.distros.base import BranchHold, Distro, DriverPackages, WantedDriver, part_of_name
 from cudafix.distros.cudnn import RPM, cudnn_packages
+from cudafix.model.driver_packages import FABRIC_MANAGER
 from cudafix.model.hardware import Kernel
 from cudafix.model.versions import major
 
@@ -30,7 +31,19 @@ class Rhel(Distro, frozen=True):
         legacy = part_of_name(r"nvidia(-\d+xx)", installed)
         return f"xorg-x11-drv-nvidia{legacy}-cuda-libs"
 
-    def fabric_package(self, version: str, installed: Sequence[str], present: str) -> str:
+    def other_driver_source(self, branch: int) -> str:
+        if not self.matrix.branch_has(branch, "rpmfusion-legacy"):
+            return ""
+        return f"RPM Fusion has it as akmod-nvidia-{branch}xx, with xorg-x11-drv-nvidia-{branch}xx-cuda."
+
+    def companion_package(self, stem: str, branch: int, *, from_nvidia: bool) -> str:
+        if stem == FABRIC_MANAGER:
+            return fabric_rpm(str(branch), self.matrix)
+        if stem == f"{FABRIC_MANAGER}-dev":
+            return "nvidia-fabric-manager-devel"
+        return stem if self.matrix.branch_has(branch, "fabricmanager-one-word") else f"{stem}-{branch}"
+
+    def fabric_package(self, version: str, installed: Sequence[str]) -> str:
         return f"{fabric_rpm(version, self.matrix)}-{version}"
 
     def header_packages(self, kernel: Kernel) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ class Suse(Distro, frozen=True):
         generation = part_of_name(r"(G0\d)", installed)
         return f"nvidia-compute-{generation}" if generation else ""
 
-    def fabric_package(self, version: str, installed: Sequence[str], present: str) -> str:
+    def fabric_package(self, version: str, installed: Sequence[str]) -> str:
         return f"{fabric_rpm(version, self.matrix)}={version}"
 
     def header_packages(self, kernel: Kernel) -> tuple[str, ...]:

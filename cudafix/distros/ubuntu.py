@@ -1,7 +1,5 @@
 """Ubuntu and its derivatives, such as Linux Mint and Pop!_OS."""
 
-from collections.abc import Sequence
-
 from cudafix.distros.base import DriverPackages, SigningKey, WantedDriver, has_package
 from cudafix.distros.deb import DebBased
 from cudafix.model.hardware import Kernel
@@ -12,12 +10,16 @@ _SIGNED_MODULES = regex(r"linux-modules-nvidia-\d+(?:-server)?(?:-open)?-(?!serv
 
 
 class Ubuntu(DebBased, frozen=True):
+    packages_fabric_manager = True
+
     def driver_packages(self, wanted: WantedDriver) -> DriverPackages:
         if not self.matrix.branch_has(wanted.branch, "ubuntu-split-packages"):
             return DriverPackages((f"nvidia-{wanted.branch}",))
         # A server keeps to the line of packages that it has, and gains no desktop parts.
         installed = wanted.installed
-        server = "-server" if has_package(r"(lib)?nvidia-.*-server(-open)?", installed) else ""
+        # Ubuntu's Fabric Manager follows the versions of the -server line.
+        is_server = wanted.has_nvswitches or has_package(r"(lib)?nvidia-.*-server(-open)?", installed)
+        server = "-server" if is_server else ""
         variant = _variant(wanted, server)
         modules = [f"linux-modules-nvidia-{variant}-{kernel}" for kernel in self._kernels_to_sign_for(wanted)]
         if has_package(r"nvidia-headless-.*", installed) and not has_package(r"nvidia-driver-.*", installed):
@@ -53,9 +55,6 @@ class Ubuntu(DebBased, frozen=True):
     def repository(self, *, in_wsl: bool = False) -> str:
         # WSL's own repository holds no driver packages, so nothing can pull one in.
         return "wsl-ubuntu" if in_wsl else self.system.repository
-
-    def repository_warning(self, installed: Sequence[str], *, in_wsl: bool) -> str:
-        return "" if in_wsl else super().repository_warning(installed, in_wsl=in_wsl)
 
 
 def _variant(wanted: WantedDriver, server: str) -> str:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from cudafix.actions.packages import PackageAction
+from cudafix.actions.packages import PackageAction, SystemPackages
 from cudafix.actions.plan import Plan, Step
 from cudafix.execution.dependencies.dependents import protect_dependents
 from cudafix.execution.managers import manager_for
 from cudafix.execution.managers.base import PackageManager
+from cudafix.execution.managers.driver import DriverTransaction
 from cudafix.execution.managers.environment import EnvironmentManager
 from cudafix.execution.runner import CommandRunner, Progress
 from cudafix.host.portable import WINDOWS
@@ -33,10 +34,16 @@ def preflight(plan: Plan, progress: Progress, advice: str = "") -> Preflight:
     with CommandRunner(plan.root, progress) as runner:
         steps, failures = protect_dependents(plan.steps, runner, advice)
         for number, step in enumerate(steps):
-            if step.manual or step.fixes in failures:
+            earlier = [each for each in steps[:number] if not each.manual]
+            if step.fixes in failures or (step.manual and not _is_prepared_for(step, earlier)):
                 continue
             manager = manager_for(step.action, runner)
             try:
+                if isinstance(manager, DriverTransaction):
+                    progress("detail", f"Asking the repositories for driver {manager.action.driver}")
+                    manager.look_ahead([each.action for each in earlier])
+                if step.manual:
+                    continue
                 if WINDOWS:
                     from cudafix.execution.windows.store_python import require_visible
 
@@ -57,6 +64,12 @@ def preflight(plan: Plan, progress: Progress, advice: str = "") -> Preflight:
             failures |= further
     failure = "\n".join(filter(None, failures.values()))
     return Preflight(replace(plan, steps=_held_back(steps, set(failures))), previews, failure)
+
+
+def _is_prepared_for(waiting: Step, earlier: list[Step]) -> bool:
+    """Whether the run would change the system for a driver whose own step has to wait."""
+    is_driver = isinstance(waiting.action, SystemPackages) and bool(waiting.action.driver)
+    return is_driver and waiting.action.executable and any(step.fixes == waiting.fixes for step in earlier)
 
 
 def _held_back(steps: tuple[Step, ...], failed: set[tuple[str, ...]]) -> tuple[Step, ...]:

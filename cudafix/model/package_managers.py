@@ -87,7 +87,7 @@ _DNF = SystemManager(
     executable=True,
     offline=Offline(
         install_options="--repofrompath=offline,{folder} --repo=offline",
-        download_options="--downloadonly --destdir={folder}",
+        download_options="--downloadonly --setopt=destdir={folder}",  # dnf 5's install has no --destdir
         after_download="createrepo_c {folder}",
     ),
     # Red Hat's images come with a curl that its full package conflicts with.

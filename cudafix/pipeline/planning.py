@@ -14,6 +14,7 @@ from cudafix.model.notes import Note
 from cudafix.model.request import Request
 from cudafix.model.snapshot import UNREACHABLE
 from cudafix.pipeline import inspection
+from cudafix.planning.driver_guard import guard_driver
 from cudafix.planning.host_adaptation import from_folder
 from cudafix.planning.mirror import from_mirror
 from cudafix.planning.sources import is_listed
@@ -84,6 +85,7 @@ def make_plan(request: Request, context: CheckContext | None) -> Plan:
     if context:
         plan = replace(plan, notes=(*plan.notes, *unchecked_notes(context)))
         plan = replace(plan, steps=tuple(step for step in plan.steps if not is_listed(step, context.files)))
+        plan = replace(plan, steps=guard_driver(plan.steps, context))
     steps = from_mirror(plan.steps, os.environ)
     if request.offline:
         steps = from_folder(steps, request.offline)

@@ -7,13 +7,15 @@ from msgspec.structs import replace
 from compat_matrix import Matrix
 from cudafix.actions.base import Manual
 from cudafix.actions.nvidia import HoldBranch
+from cudafix.actions.packages import SystemPackages
 from cudafix.actions.plan import Plan, Step
 from cudafix.distros.base import DriverPackages, WantedDriver
-from cudafix.model.versions import major, numbers
+from cudafix.model.driver_packages import NVIDIAS_OWN
+from cudafix.model.versions import numbers
+from cudafix.planning.companions import companion_packages, overtaken_compat_packages, subnet_manager_packages
 from cudafix.planning.repositories import install_step, plan_of, repository_steps
 from cudafix.planning.targets import PlanTarget
 from cudafix.solver.drivers import (
-    NVIDIAS_OWN,
     choose_driver,
     forward_compatibility_notes,
     is_packaged,
@@ -35,20 +37,47 @@ def install_driver(choice: DriverChoice, reason: str, target: PlanTarget) -> lis
     steps = list(precautions.room)
     if packages.names:
         steps += _preparations(choice, packages, target)
-    install = install_step(title, reason, packages.names, target)
+    install, *removals = _transaction(install_step(title, reason, packages.names, target), choice, target)
     why = (
         "First run `cudafix check`, which tells whether the next kernel's module is built and acceptably signed."
         f"{precautions.at_reboot}"
     )
     reboot = Step(title="Reboot", reason=why, action=Manual(), privilege="root", reboots=True)
-    return [*steps, replace(install, disrupts=precautions.disrupts), reboot]
+    return [*steps, replace(install, disrupts=precautions.disrupts), *removals, reboot]
+
+
+def _transaction(install: Step, choice: DriverChoice, target: PlanTarget) -> list[Step]:
+    """Bind the driver's step to its branch, and add what must change with it. dnf's removals follow it."""
+    action, reason = install.action, install.reason
+    companions = companion_packages(choice, target)
+    if companions:
+        reason += " Fabric Manager and its kin work only at exactly the driver's version, so they change with it."
+    if not isinstance(action, SystemPackages):
+        return [replace(install, reason=reason)]
+    action = replace(
+        action,
+        names=(*action.names, *companions),
+        driver=str(choice.branch.branch),
+        last_branch=target.precautions.last_branch,
+        from_nvidia=choice.origin == "nvidia",
+    )
+    overtaken = overtaken_compat_packages(choice, target)
+    why = "The new driver overtakes cuda-compat, whose libcuda would then fail with error 803."
+    if overtaken and action.manager == "apt":  # which removes a package whose name ends in a hyphen
+        action = replace(action, names=(*action.names, *(f"{name}-" for name in overtaken)))
+        return [replace(install, reason=f"{reason} {why}", action=action)]
+    steps = [replace(install, reason=reason, action=action)]
+    if overtaken:
+        removal = SystemPackages("remove", tuple(overtaken), action.manager)
+        steps.append(Step(title="Remove cuda-compat", reason=why, action=removal, privilege="root"))
+    return steps
 
 
 def _wanted(choice: DriverChoice, target: PlanTarget) -> WantedDriver:
     return WantedDriver(
         branch=choice.branch.branch,
         is_open=choice.modules == "open",
-        present_branch=major(target.driver or ""),
+        has_nvswitches=target.has_nvswitches,
         processor=target.processor,
         installed=target.system_packages or (),
         signed_for=target.precautions.signed_for,
@@ -74,10 +103,15 @@ def _remarks(choice: DriverChoice, packages: DriverPackages, target: PlanTarget)
     if packages.names:
         return
     other_source = target.distro.other_driver_source(choice.branch.branch)
-    if other_source:
+    if other_source and not target.has_runfile:
         yield other_source
-    elif target.driver or target.has_runfile:
+    elif target.has_runfile or (target.driver and not is_packaged(target)):
         yield "Use whatever installed the present driver: a runfile and packages must never be mixed."
+    elif choice.branch.branch < target.system.driver_first:
+        yield f"NVIDIA's repository for this system starts at R{target.system.driver_first}."
+        yield "Remove any driver packages, and use NVIDIA's runfile."
+    elif target.driver:
+        yield "Use whatever installed the present driver."
     else:
         yield "Use your distribution's package for that branch."
 
@@ -94,6 +128,8 @@ def _preparations(choice: DriverChoice, packages: DriverPackages, target: PlanTa
             title = "Remove the distribution's driver"
             steps.append(Step(title=title, reason=reason, action=Manual(), privilege="root"))
         steps += [*repository_steps(target), *_hold_to_branch(choice, target)]
+    elif target.has_nvswitches and subnet_manager_packages(target.gpus):
+        steps += repository_steps(target)
     if choice.branch.branch <= precautions.last_branch:  # otherwise the plan has left the oldest card out
         steps += precautions.pin
     if packages.needs_dkms_setup:

@@ -17,6 +17,7 @@ from cudafix.rules.context import CheckContext
 
 _DRIVER_PACKAGE = re.compile(
     r"(lib)?nvidia-(?!container|docker|cuda-|cudnn|gds|fs).*|libcuda1.*|libnv(cuvid|optix)1.*|cuda-drivers.*|libcudadebugger1"
+    r"|libnvsdm.*"
     r"|(xserver-xorg-video|linux-modules|linux-objects|linux-signatures|a?kmod|xorg-x11-drv|firmware|lib(egl|glx|gles\d?))-nvidia.*"
 )
 # These join the present driver, and have no cause to push any of it out.
@@ -127,6 +128,7 @@ def _naming_removals(context: CheckContext, step: Step, action: SystemPackages) 
         return step
     installed = [package.name for package in context.snapshot.packages if package.manager in ("dpkg", "rpm")]
     others = tuple(name for name in filter(_DRIVER_PACKAGE.fullmatch, installed) if name not in action.names)
+    others += tuple(name for name in installed if f"{name}-" in action.names)  # apt's way to name a removal
     if not others:
         return step
     reason = f"{step.reason} It may remove the present driver's packages, and no others."

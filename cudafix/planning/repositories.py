@@ -28,9 +28,6 @@ def repository_steps(target: Target) -> list[Step]:
         command = distro.add_repository_command(f"{NVIDIA}/compute/cuda/repos/{name}/{processor}/cuda-{name}.repo")
         action = Manual((command,)) if command else Manual()
         reason += " Skip this if it is there already."
-    warning = distro.repository_warning(target.system_packages or (), in_wsl=target.wsl)
-    if warning:
-        reason += f" {warning}"
     return [Step(title="Add NVIDIA's repository", reason=reason, action=action, privilege="root")]
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from compat_matrix import Matrix
 from compat_matrix.rows import DriverBranch
+from cudafix.model.driver_packages import NVIDIAS_OWN
 from cudafix.model.versions import major, numbers
 from cudafix.solver.availability import has_repository
 from cudafix.solver.solution import DriverChoice, DriverOrigin
@@ -12,7 +13,6 @@ from cudafix.solver.target import Target, gpu_title
 
 _KINDS = ("new-feature", "", "production", "long-term")  # from the least preferred
 _NOT_DATA_CENTRE = re.compile("GeForce|RTX|GTX|Quadro|TITAN|sm_")
-NVIDIAS_OWN = r"cuda-drivers.*|nvidia-driver-(pinning-.*|cuda.*)|nvidia-open(-\d+)?|kmod-nvidia-.*-dkms"
 
 
 def module_flavours(target: Target, matrix: Matrix) -> list[Literal["open", "closed"]]:
@@ -64,14 +64,18 @@ def _find_source(
     fitting: list[DriverBranch], origin: DriverOrigin, target: Target
 ) -> tuple[DriverOrigin, list[DriverBranch]]:
     """Return the first source from `origin` on that has one of these branches, and the ones that it has."""
+    packaged = [branch for branch in fitting if branch.branch in target.system.drivers]
     if origin == "distribution" and not target.distro.is_rolling:
-        packaged = [branch for branch in fitting if branch.branch in target.system.drivers]
         if packaged:
             return origin, packaged
         origin = "nvidia" if _can_take_nvidias(target) else "other"
     if origin == "nvidia":
         offered = [branch for branch in fitting if _repository_offers(branch, target)]
-        return ("nvidia", offered) if offered else ("other", fitting)
+        if offered:
+            return origin, offered
+        if packaged and not is_packaged(target):
+            return "distribution", packaged
+        return "other", fitting
     return origin, fitting
 
 
@@ -85,9 +89,9 @@ def change_flavour(driver: str, target: Target, matrix: Matrix) -> DriverChoice 
 
 
 def _repository_offers(branch: DriverBranch, target: Target) -> bool:
-    """Whether NVIDIA's repository has a branch. One that is no longer updated ends at its last CUDA release's."""
-    last = target.system.cuda_last
-    return not last or numbers(branch.cuda) <= numbers(last)
+    """Whether NVIDIA's repository has a branch. It gets none from before its system's time, or after its end."""
+    system = target.system
+    return system.driver_first <= branch.branch <= (system.driver_last or branch.branch)
 
 
 def _preference(branch: DriverBranch) -> tuple[bool, int, int]:
@@ -105,7 +109,8 @@ def _origin(target: Target, from_nvidia: bool) -> DriverOrigin:
         return "other"  # RPM Fusion's
     if target.has_package(NVIDIAS_OWN) and has_repository(target):
         return "nvidia"
-    uses_repository = from_nvidia or target.has_package("cuda-keyring")
+    lacks_fabric_manager = target.has_nvswitches and not target.distro.packages_fabric_manager
+    uses_repository = from_nvidia or lacks_fabric_manager or target.has_package("cuda-keyring")
     if uses_repository and not is_packaged(target) and _can_take_nvidias(target):
         return "nvidia"
     return "distribution"

@@ -55,6 +55,7 @@ class Target(Struct, frozen=True, kw_only=True):
     cudnns: tuple[str, ...] = ()  # the versions beside those toolkits
     system_packages: tuple[str, ...] | None = None  # None: not known
     has_runfile: bool = False  # NVIDIA's .run installer put a driver here
+    has_nvswitches: bool = False
     tools: tuple[str, ...] = ()  # those on PATH that can make an environment, the likeliest choice first
     wants_conda: bool = False  # a new environment has to be conda's
     root: str = "/"

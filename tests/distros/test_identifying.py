@@ -115,7 +115,7 @@ def test_a_name_that_gives_no_release_is_refused(typed):
 
 def test_a_snapshot_that_has_only_the_package_manager_keeps_its_names():
     distro = distro_of(System(distribution="quokka", release="3", package_manager="apt"), MATRIX)
-    assert distro.fabric_package("550.54.15", (), "") == "nvidia-fabricmanager-550=550.54.15-*"
+    assert distro.fabric_package("550.54.15", ()) == "nvidia-fabricmanager-550=550.54.15-*"
 
 
 def test_every_family_and_package_manager_in_the_matrix_has_its_code():

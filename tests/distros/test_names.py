@@ -13,18 +13,16 @@ def distro(name):
 
 
 @pytest.mark.parametrize(
-    ("branch", "present", "package", "pinning"),
+    ("branch", "package", "pinning"),
     [
-        (440, 0, "cuda-drivers", ""),
-        (450, 0, "cuda-drivers-450", ""),
-        (570, 590, "cuda-drivers-570", ""),
-        (580, 570, "cuda-drivers-580", ""),
-        (580, 590, "cuda-drivers-580", "nvidia-driver-pinning-580"),
-        (590, 0, "cuda-drivers", "nvidia-driver-pinning-590"),
+        (440, "cuda-drivers", ""),
+        (570, "cuda-drivers-570", ""),
+        (580, "cuda-drivers-580", "nvidia-driver-pinning-580"),
+        (590, "cuda-drivers", "nvidia-driver-pinning-590"),
     ],
 )
-def test_nvidias_apt_packages(branch, present, package, pinning):
-    ubuntu, wanted = distro("ubuntu24.04"), WantedDriver(branch=branch, is_open=False, present_branch=present)
+def test_nvidias_apt_packages(branch, package, pinning):
+    ubuntu, wanted = distro("ubuntu24.04"), WantedDriver(branch=branch, is_open=False)
     hold = ubuntu.branch_hold(wanted)
     assert ubuntu.nvidia_driver_packages(wanted).names == (package,)
     assert (hold.package if hold else "") == pinning
@@ -34,6 +32,7 @@ def test_nvidias_apt_packages(branch, present, package, pinning):
     ("system", "version", "package"),
     [
         ("ubuntu24.04", "570.86.15", "nvidia-fabricmanager-570=570.86.15-*"),
+        ("ubuntu24.04", "580.95.05", "nvidia-fabricmanager=580.95.05-*"),
         ("ubuntu24.04", "590.48.01", "nvidia-fabricmanager=590.48.01-*"),
         ("debian12", "570.86.15", "nvidia-fabricmanager=570.86.15-*"),
         ("rocky9", "570.86.15", "nvidia-fabric-manager-570.86.15"),
@@ -43,7 +42,7 @@ def test_nvidias_apt_packages(branch, present, package, pinning):
     ],
 )
 def test_fabric_manager(system, version, package):
-    assert distro(system).fabric_package(version, (), "") == package
+    assert distro(system).fabric_package(version, ()) == package
 
 
 @pytest.mark.parametrize(

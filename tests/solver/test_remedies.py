@@ -134,7 +134,11 @@ def test_supply_does_not_guess(described, matrix):
     [
         ("P40", ("nvidia-driver-470",), ["apt-get install --yes nvidia-driver-580"]),
         ("T4", ("nvidia-driver-470",), ["apt-get install --yes nvidia-driver-580-open"]),
-        ("P40", ("cuda-drivers-470",), ["apt-get install --yes cuda-drivers-580"]),
+        (
+            "P40",
+            ("cuda-drivers-470",),
+            [f"apt-get install --yes {name}" for name in ("nvidia-driver-pinning-580", "cuda-drivers-580")],
+        ),
         ("T4", (), []),  # a runfile's driver gets no packages laid over it
     ],
 )

@@ -175,8 +175,8 @@ def test_a_files_pin_on_numpy_counts(described, matrix):
 
 
 def test_a_driver_that_is_not_known_is_not_replaced_unasked(plan, described):
-    *automatic, driver, _reboot = plan("cuda==12.8", described("RTX 5090", "", "ubuntu24.04")).steps
-    assert driver.manual and "570" in driver.reason
+    *automatic, pin, driver, _reboot = plan("cuda==12.8", described("RTX 5090", "", "ubuntu24.04")).steps
+    assert pin.manual and driver.manual and "570" in driver.reason
     assert automatic and not any(step.manual for step in automatic)
 
 

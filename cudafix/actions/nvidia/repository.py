@@ -14,6 +14,12 @@ class AddRepository(PackageAction, frozen=True):
     name: str  # "ubuntu2204"
     processor: str  # "x86_64" or "sbsa"
     server: str = NVIDIA
+    excludes: tuple[str, ...] = ()  # the packages that dnf must not take from it
+
+    @staticmethod
+    def exclusion(patterns: tuple[str, ...]) -> str:
+        """Return the line of a .repo file that hides these packages."""
+        return f"excludepkgs={','.join(patterns)}"
 
     @property
     def uses_keyring(self) -> bool:
@@ -56,6 +62,8 @@ class AddRepository(PackageAction, frozen=True):
         download = ["curl", "-fsSL", "--retry", "4", "-o", outside(root, downloaded), self.url]
         install = ["dpkg", "--install", downloaded] if self.uses_keyring else ["cp", downloaded, self.entry]
         commands = [install, ["rm", downloaded], *self.redirection()]
+        if self.excludes:  # before the entry is in place
+            commands.insert(0, ["sed", "-i", f"/^\\[/a {self.exclusion(self.excludes)}", downloaded])
         refresh = MANAGERS[self.manager].refresh
         if refresh:
             commands.append(refresh.split())
@@ -71,7 +79,7 @@ class HoldBranch(PackageAction, frozen=True):
     undo = "exact"
 
     branch: int
-    stream: Literal["", "open", "dkms"] = ""
+    stream: Literal["", "open", "dkms", "none"] = ""  # "none" keeps dnf from every stream
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -82,6 +90,9 @@ class HoldBranch(PackageAction, frozen=True):
 
     def commands(self, root: str) -> list[Command]:
         if not self.stream:
-            return [inside(root, ["dnf", "versionlock", "add", f"*nvidia*{self.branch}*"])]
+            patterns = [f"*nvidia*{self.branch}*", f"cuda-drivers*{self.branch}*"]
+            return [inside(root, ["dnf", "versionlock", "add", *patterns])]
+        if self.stream == "none":
+            return [inside(root, ["dnf", "module", "disable", "nvidia-driver", "--assumeyes"])]
         changes = (["reset", "nvidia-driver"], ["enable", f"nvidia-driver:{self.branch}-{self.stream}"])
         return [inside(root, ["dnf", "module", *change, "--assumeyes"]) for change in changes]

@@ -12,13 +12,15 @@ from cudafix.execution.managers.apt import Apt
 from cudafix.execution.managers.base import PackageManager
 from cudafix.execution.managers.conda import Conda
 from cudafix.execution.managers.dnf import Dnf
+from cudafix.execution.managers.driver import DriverTransaction
 from cudafix.execution.managers.pip import Pip
 from cudafix.execution.managers.project import Locking
+from cudafix.execution.managers.system import SystemAdapter
 from cudafix.execution.managers.uv import Uv
 from cudafix.execution.managers.venv import Venv
 from cudafix.execution.runner import CommandRunner
 
-SYSTEM_ADAPTERS: dict[str, type[PackageManager[SystemPackages]]] = {"apt": Apt, "dnf": Dnf}
+SYSTEM_ADAPTERS: dict[str, type[SystemAdapter]] = {"apt": Apt, "dnf": Dnf}
 
 
 def manager_for(action: Action, runner: CommandRunner) -> PackageManager[Any] | None:
@@ -30,6 +32,7 @@ def manager_for(action: Action, runner: CommandRunner) -> PackageManager[Any] | 
 
         return WheelBuilder(action, runner)
     if isinstance(action, SystemPackages):
-        return SYSTEM_ADAPTERS[action.manager](action, runner)
+        system = SYSTEM_ADAPTERS[action.manager](action, runner)
+        return DriverTransaction(system) if action.driver else system
     adapter = {CondaPackages: Conda, CreateVenv: Venv, SyncProject: Locking, **nvidia.MANAGERS}.get(type(action))
     return adapter(action, runner) if adapter else None

@@ -3,7 +3,8 @@
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from cudafix.actions.base import Command, Executor, outside
 from cudafix.actions.packages import SystemPackages
 from cudafix.execution.managers.base import PackageManager, diff_packages, nearest, suggest
+from cudafix.execution.managers.system import Offers, SystemAdapter
 from cudafix.execution.runner import CommandRunner, failure
 from cudafix.host.disk import sha256
 from cudafix.model.errors import StepFailed, Unknown
@@ -31,7 +33,9 @@ class _DpkgRow(NamedTuple):
     version: str
 
 
-class Apt(PackageManager[SystemPackages]):
+class Apt(SystemAdapter):
+    policy_command = "apt-cache policy"
+
     def __init__(
         self, action: SystemPackages, runner: CommandRunner, options: Iterable[str] = (), purged: Iterable[str] = ()
     ) -> None:
@@ -39,12 +43,8 @@ class Apt(PackageManager[SystemPackages]):
         self._purged = list(purged)
         self._options = list(options)
         # A plan that pins a version means it, even where that is older than the installed one.
-        if any("=" in name for name in action.names):
+        if action.driver or any("=" in name for name in action.names):
             self._options.append("--allow-downgrades")
-
-    @property
-    def removes(self) -> tuple[str, ...]:
-        return self.action.names if self.action.verb == "remove" else ()
 
     def preview(self, *, after_others: bool = False) -> TransactionPreview:
         has_lists = any("_Packages" in name for name in self.runner.host().names("/var/lib/apt/lists"))
@@ -57,11 +57,40 @@ class Apt(PackageManager[SystemPackages]):
                 raise
             return not_yet("It is simulated after the steps before it, which change what apt can see.", "/usr")
 
-    def prepare(self) -> TransactionPreview:
+    def refresh(self) -> None:
         self._wait_for_lock()
         if not self.removes and not self.action.offline and self.runner.capture(["apt-get", "update"]).problem:
             self.runner.remarks.append("`apt-get update` failed, so the package lists may be old.")
+
+    def prepare(self) -> TransactionPreview:
+        self.refresh()
         return self._simulate()
+
+    def offers(self, names: Sequence[str], *options: str) -> Offers | None:
+        result = self.runner.capture(["apt-cache", *options, "madison", *names])
+        offers: Offers = {}
+        # libcuda1 | 535.261.03-1 | http://deb.debian.org/debian bookworm/non-free amd64 Packages
+        for name, version in re.findall(r"^ *(\S+) \| +(\S+) \| .* Packages$", result.output, re.M):
+            offers.setdefault(name, []).append(version)
+        return None if result.problem else offers
+
+    def fresh_offers(self, names: Sequence[str], entry: str = "") -> Offers | None:
+        scratch = self.runner.scratch()
+        folder = Path(outside(self.runner.root, scratch))
+        (folder / "lists/partial").mkdir(parents=True)
+        (folder / "apt.conf").write_text("#clear APT::Update;\n")  # its hooks would rebuild the system's caches
+        settings = [f"Dir::State::Lists={scratch}/lists", f"Dir::Cache={scratch}", "Acquire::Languages=none"]
+        if entry:
+            (folder / "sources.list").write_text(entry)
+            settings += [f"Dir::Etc::SourceList={scratch}/sources.list", "Dir::Etc::SourceParts=-"]
+        options = ["-c", f"{scratch}/apt.conf", *(f"-o{setting}" for setting in settings)]
+        update = self.runner.capture(["apt-get", *options, "update"])
+        if update.problem or "Failed to fetch" in update.errors:
+            return None
+        return self.offers(names, *options)
+
+    def pinned(self, name: str, version: str) -> str:
+        return f"{name}={version}"
 
     def fetch(self, preview: TransactionPreview, about_to_go: Iterable[str] = ()) -> None:
         if not self.removes and not self.action.offline:
@@ -170,8 +199,7 @@ class Apt(PackageManager[SystemPackages]):
             raise StepFailed(f"apt has no package {name}. {hint}")
 
     def _available_versions(self, name: str) -> list[str]:
-        lines = self.runner.capture(["apt-cache", "madison", name]).output.splitlines()
-        return [line.split("|")[1].strip() for line in lines if "|" in line]
+        return [version for versions in (self.offers([name]) or {}).values() for version in versions]
 
     def _similar_names(self, name: str) -> list[str]:
         """Return the packages whose names differ only in their numbers, as cuda-12-4 and cuda-12-6, nearest first."""

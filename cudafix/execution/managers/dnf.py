@@ -2,30 +2,32 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from cudafix.actions.base import Executor
+from cudafix.actions.base import Executor, outside
 from cudafix.actions.packages import SystemPackages
 from cudafix.execution.managers.base import PackageManager, diff_packages, suggest
+from cudafix.execution.managers.system import Offers, SystemAdapter
 from cudafix.execution.runner import failure
 from cudafix.model.errors import StepFailed
+from cudafix.model.package_managers import MANAGERS, with_folder
 from cudafix.model.preview import TransactionPreview, not_yet
 
 _UNITS = {"": 1, "B": 1, "k": 2**10, "K": 2**10, "M": 2**20, "G": 2**30}
 _INSTALL_HEADINGS = ("Installing", "Upgrading", "Downgrading", "Reinstalling")
 # Wide enough that dnf 4 does not wrap a row of its table.
 _WIDE = {"COLUMNS": "250", "FORCE_COLUMNS": "250"}
+# Every repository is "all" to dnf 4, and "*" to dnf 5.
+_UNFILTERED = ("--disable-modular-filtering", "--setopt=disable_excludes=all,*")
 
 
-class Dnf(PackageManager[SystemPackages]):
+class Dnf(SystemAdapter):
+    policy_command = "dnf list --showduplicates"
     restores_last = True  # dnf hides the former versions until its module stream or version lock is as it was
-
-    @property
-    def removes(self) -> tuple[str, ...]:
-        return self.action.names if self.action.verb == "remove" else ()
 
     def preview(self, *, after_others: bool = False) -> TransactionPreview:
         if os.geteuid() != 0:
@@ -46,6 +48,28 @@ class Dnf(PackageManager[SystemPackages]):
             disk_bytes=_bytes_after("Installed size:|After this operation,", output),
             folder="/usr",
         )
+
+    def offers(self, names: Sequence[str], *options: str) -> Offers | None:
+        query = ["dnf", "--quiet", "repoquery", *_UNFILTERED, *options, "--qf", "%{name} %{evr}\n"]
+        offline = MANAGERS["dnf"].offline
+        if self.action.offline and offline:
+            query += with_folder(offline.install_options, self.action.offline)
+        result = self.runner.capture([*query, *names])
+        offers: Offers = {}
+        for name, version in re.findall(r"^(\S+) (\d\S*)$", result.output, re.M):
+            offers.setdefault(name, []).append(version.removeprefix("0:"))
+        return None if result.problem else offers
+
+    def fresh_offers(self, names: Sequence[str], entry: str = "") -> Offers | None:
+        if not entry:
+            return self.offers(names, "--refresh")
+        scratch = self.runner.scratch()
+        Path(outside(self.runner.root, f"{scratch}/coming.repo")).write_text(entry)
+        settings = (f"reposdir={scratch}", f"cachedir={scratch}", "skip_if_unavailable=False")
+        return self.offers(names, *(f"--setopt={setting}" for setting in settings))
+
+    def pinned(self, name: str, version: str) -> str:
+        return _pin(name, version)
 
     def fetch(self, preview: TransactionPreview, about_to_go: Iterable[str] = ()) -> None:
         """Download only ahead of an earlier step's removal. Within one transaction, dnf downloads first by itself."""

@@ -5,9 +5,13 @@ from collections.abc import Iterator
 import msgspec
 
 from cudafix.actions.driver import CreateDeviceNodes, LoadModule, StartService
+from cudafix.actions.packages import SystemPackages
 from cudafix.actions.plan import Step
 from cudafix.model.findings import Finding
+from cudafix.planning.companions import subnet_manager_packages
 from cudafix.planning.precautions import who_is_using
+from cudafix.planning.repositories import repository_steps
+from cudafix.planning.targets import target_for
 from cudafix.remedies.driver import names, safeguards
 from cudafix.remedies.driver.loading import unblock_steps
 from cudafix.remedies.steps import by_hand
@@ -15,6 +19,7 @@ from cudafix.rules.context import CheckContext
 from cudafix.rules.driver.access import NoFabric, NotInGroup, NoUvm
 from cudafix.rules.driver.installed import RUNFILE, installers
 from cudafix.rules.driver.state import blocking
+from cudafix.solver.availability import has_repository
 
 
 def for_no_uvm(context: CheckContext, finding: Finding, fault: NoUvm) -> Iterator[Step]:
@@ -38,7 +43,7 @@ def for_not_in_group(context: CheckContext, finding: Finding, fault: NotInGroup)
 
 def for_no_fabric(context: CheckContext, finding: Finding, fault: NoFabric) -> Iterator[Step | str]:
     if not fault.is_installed:
-        yield _install_fabric_manager(context, finding, fault)
+        yield from _install_fabric_manager(context, finding, fault)
         yield "Update the driver and Fabric Manager together, or hold both: they must stay at one version."
     is_enabled = bool(context.files.lstat("/etc/systemd/system/multi-user.target.wants/nvidia-fabricmanager.service"))
     reason = "If it stops again, `journalctl -u nvidia-fabricmanager` says why."
@@ -46,15 +51,24 @@ def for_no_fabric(context: CheckContext, finding: Finding, fault: NoFabric) -> I
     yield safeguards.on_running_system(context, finding, "Start Fabric Manager, now and at every boot", reason, action)
 
 
-def _install_fabric_manager(context: CheckContext, finding: Finding, fault: NoFabric) -> Step:
+def _install_fabric_manager(context: CheckContext, finding: Finding, fault: NoFabric) -> Iterator[Step]:
     title = f"Install Fabric Manager {fault.version}"
     reason = "It starts only with a driver of exactly that version."
     if installers(context) == [RUNFILE]:
         reason += " The driver came from a runfile, so use NVIDIA's fabricmanager archive and not a package."
-        return by_hand(finding, title, reason, privilege="root")
-    package = names.fabric_package(context, fault.version, fault.package)
-    packages = [package] if package else []
+        yield by_hand(finding, title, reason, privilege="root")
+        return
+    target = target_for(context)
+    package = names.fabric_package(context, fault.version)
+    subnet_manager = subnet_manager_packages(target.gpus)
+    if subnet_manager:
+        reason += " These GPUs' switches also need the subnet manager, nvlsm."
+    if package and has_repository(target) and (subnet_manager or not target.distro.packages_fabric_manager):
+        yield from safeguards.for_finding(finding, repository_steps(target))
+    packages = [package, *subnet_manager] if package else []
     step = safeguards.system_packages(context, finding, title, reason, *packages)
+    if isinstance(step.action, SystemPackages):
+        step = msgspec.structs.replace(step, action=msgspec.structs.replace(step.action, driver=fault.version))
     is_running = context.snapshot.driver.devices.fabric_manager_runs.value
     users = who_is_using(context) if is_running else ""
-    return msgspec.structs.replace(step, disrupts=f"Restarting it may stop {users}." if users else "")
+    yield msgspec.structs.replace(step, disrupts=f"Restarting it may stop {users}." if users else "")

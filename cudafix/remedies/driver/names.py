@@ -3,7 +3,6 @@
 from cudafix.distros import distro_of
 from cudafix.distros.base import Distro
 from cudafix.model.hardware import Kernel
-from cudafix.model.snapshot import Package
 from cudafix.model.versions import major
 from cudafix.rules.context import CheckContext
 from cudafix.rules.driver.installed import RPM_FUSION, driver_packages, installers
@@ -29,5 +28,5 @@ def libcuda_package(context: CheckContext, version: str) -> str:
     return distro(context).libcuda_package(major(version), installed(context), from_rpm_fusion=from_rpm_fusion)
 
 
-def fabric_package(context: CheckContext, version: str, present: Package | None) -> str:
-    return distro(context).fabric_package(version, installed(context), present.name if present else "")
+def fabric_package(context: CheckContext, version: str) -> str:
+    return distro(context).fabric_package(version, [package.name for package in context.snapshot.packages])

@@ -1,5 +1,6 @@
 """Add NVIDIA's repository to apt or dnf, and hold dnf to one branch of the driver."""
 
+import re
 from functools import cached_property
 from pathlib import Path
 
@@ -33,6 +34,17 @@ class Repository(PackageManager[AddRepository]):
             self._install_keyring(executor)
         else:
             executor.write(executor.read(self.action.entry).path, None, self._repo_file.encode())
+
+    def entry(self) -> str:
+        """Return an entry by which the repository can be asked before it is added. Empty if it needs no adding."""
+        if self._why_needless():
+            return ""
+        if not self.action.uses_keyring:
+            return self._repo_file
+        folder = self.runner.scratch()
+        self.runner.capture(["dpkg-deb", "--extract", self._apt.action.names[0], folder])
+        text = self.runner.host().text(f"{folder}{self.action.entry}")
+        return text.replace(NVIDIA, self.action.server).replace("signed-by=", f"signed-by={folder}")
 
     def _install_keyring(self, executor: Executor) -> None:
         like = SystemPackages("install", (_KEYRING,), self.action.manager)
@@ -80,13 +92,18 @@ class Repository(PackageManager[AddRepository]):
         are_on_server = all(section.get("baseurl", "").startswith(f"{self.action.server}/") for section in sections)
         if not (sections and are_signed and are_on_server):  # such as a proxy's error page
             raise StepFailed(f"{self.action.url} is not an entry for signed packages from that server. {_CHECK}")
+        if self.action.excludes:
+            exclusion = self.action.exclusion(self.action.excludes)
+            text = re.sub(r"(?m)^\[.*", lambda heading: f"{heading[0]}\n{exclusion}", text)
         return text
 
 
 class Branch(PackageManager[HoldBranch]):
     def preview(self, *, after_others: bool = False) -> TransactionPreview:
-        return not_yet("If dnf has no such branch, the run stops here, before any driver package changes.")
+        return not_yet("It changes only dnf's settings.")
 
     def execute(self, executor: Executor) -> None:
+        if self.action.offline and self.action.stream == "none":  # no repository has been added
+            return
         for command in self.action.commands(executor.root):
             executor.run(command, preserve=self.action.files)

@@ -1,0 +1,59 @@
+"""Tell the system packages of a driver by their names, and the driver's version by theirs."""
+
+import re
+
+from cudafix.model.versions import DRIVER_VERSION
+
+# Only NVIDIA's repository, and those that copy its layout, have these.
+NVIDIAS_OWN = r"cuda-drivers.*|nvidia-driver-(pinning-.*|cuda.*)|nvidia-open(-\d+)?|kmod-nvidia-.*-dkms"
+FABRIC_MANAGER = "nvidia-fabricmanager"
+
+# The metapackages, the kernel module and libcuda. Tools such as nvidia-settings serve several branches.
+_CORE = (
+    r"nvidia-((tesla|legacy)-\w+-)?driver(-\d.*|-open|-cuda|-cuda-libs)?|(nvidia-open|cuda-drivers|nvidia)-\d+"
+    r"|nvidia-open|cuda-drivers|nvidia-(headless|utils|dkms).*|nvidia-.*kernel.*-dkms|kmod-nvidia.*"
+    r"|libcuda1.*|libnvidia-.*-cuda1|libnvidia-compute.*"
+)
+# After the stem may come a branch, and in a plan a version.
+_COMPANION = r"(nvidia-fabric-?manager(?:-dev|-devel)?|libnvidia-nscq|nvidia-imex|libnvsdm)(?:[-=]\d.*)?"
+
+
+def is_core(name: str) -> bool:
+    """Whether a package's version is always that of the driver which it belongs to."""
+    return bool(re.fullmatch(_CORE, re.split(r"[:=]|\.i686", name)[0]))
+
+
+def companion_stem(name: str) -> str:
+    """Return the name, less any branch, of a package that works only with a driver of exactly its version.
+
+    "nvidia-fabric-manager-535" gives "nvidia-fabricmanager". Any other package gives an empty string.
+    """
+    found = re.fullmatch(_COMPANION, name)
+    if not found:
+        return ""
+    return found[1].replace("fabric-manager", "fabricmanager").replace("-devel", "-dev")
+
+
+def spellings(name: str, branch: int) -> list[str]:
+    """Return the names under which a repository may have a package of this branch, the given one first.
+
+    NVIDIA has taken the branch out of its packages' names, and the hyphen out of Fabric Manager's.
+    """
+    stem = companion_stem(name)
+    if stem:
+        stems = [stem, stem.replace("-dev", "-devel")]
+        stems += [each.replace("fabricmanager", "fabric-manager") for each in stems]
+    elif found := re.fullmatch(r"(nvidia-open|cuda-drivers)(-\d+)?", name):
+        stems = [found[1]]
+    else:
+        return [name]
+    names = [re.sub(rf"=.*|-{DRIVER_VERSION}", "", name)]
+    for each in stems:
+        names += [f"{each}-{branch}", each]
+    return list(dict.fromkeys(names))
+
+
+def driver_version_in(package_version: str) -> str:
+    """Return "580.65.06" for "3:580.65.06-1.el9", and an empty string for a version that is not a driver's."""
+    found = re.match(rf"(?:\d+:)?({DRIVER_VERSION})", package_version)
+    return found[1] if found else ""

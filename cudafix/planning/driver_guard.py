@@ -1,0 +1,111 @@
+"""Keep NVIDIA's repository from replacing a driver that comes from elsewhere, and lift that when it is the source."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from cudafix.actions.files import WriteText
+from cudafix.actions.nvidia import AddRepository, HoldBranch
+from cudafix.actions.packages import SystemPackages
+from cudafix.actions.plan import Step
+from cudafix.distros import distro_of
+from cudafix.loader.files import Files
+from cudafix.model.errors import Unknown
+from cudafix.planning.targets import target_for
+from cudafix.rules.context import CheckContext
+from cudafix.solver.drivers import is_packaged
+
+APT_GUARD = "/etc/apt/preferences.d/cudafix-keep-driver"
+# For a package, apt takes the first stanza that names it. These outrank the keyring's "Package: *".
+_APT_GUARD_TEXT = """\
+# Added by cudafix: this machine's driver does not come from NVIDIA's repository
+Package: nvidia-container* libnvidia-container* nvidia-docker* nvidia-gds* nvidia-fs*
+Pin: release l=NVIDIA CUDA
+Pin-Priority: 600
+
+Package: *nvidia*:any cuda-drivers* libcuda1*:any libcudadebugger1:any libnvcuvid1:any libnvoptix1:any libnvsdm*
+Pin: release l=NVIDIA CUDA
+Pin-Priority: -1
+"""
+_APT_GUARD_LIFTED = "# Emptied by cudafix: this machine's driver now comes from NVIDIA's repository\n"
+# dnf has no way to name an exception, so these patterns leave out the container toolkit's packages.
+_DNF_EXCLUDES = (
+    "cuda-drivers*", "nvidia-driver*", "nvidia-open*", "*kmod-nvidia*", "nvidia-kmod*", "nvidia-modprobe",
+    "nvidia-persistenced", "nvidia-settings", "nvidia-xconfig", "nvidia-libXNVCtrl*", "libnvidia-cfg*",
+    "libnvidia-fbc*", "libnvidia-gpucomp*", "libnvidia-ml*", "xorg-x11-nvidia*", "dnf-plugin-nvidia",
+)  # fmt: skip
+
+
+def guard_driver(steps: Sequence[Step], context: CheckContext) -> tuple[Step, ...]:
+    """Return a plan's steps, with those that keep NVIDIA's repository off the driver or that let it supply one."""
+    installs = [step for step in steps if isinstance(step.action, SystemPackages) and step.action.driver]
+    from_nvidia = [step for step in installs if isinstance(step.action, SystemPackages) and step.action.from_nvidia]
+    if from_nvidia:
+        first = next(step for step in steps if step.fixes == from_nvidia[0].fixes and _is_for_packages(step))
+        place = steps.index(first)
+        return (*steps[:place], *_lifting_steps(first, context.files), *steps[place:])
+    guarded = []
+    for step in steps:
+        if isinstance(step.action, AddRepository) and (installs or _has_driver(context)):
+            guarded += _guarded(step, step.action, context)
+        else:
+            guarded.append(step)
+    return tuple(guarded)
+
+
+def _is_for_packages(step: Step) -> bool:
+    return isinstance(step.action, AddRepository | HoldBranch | SystemPackages)
+
+
+def _has_driver(context: CheckContext) -> bool:
+    target = target_for(context)
+    return not target.wsl and (is_packaged(target) or target.has_runfile)
+
+
+def _guarded(step: Step, action: AddRepository, context: CheckContext) -> list[Step]:
+    """Return the steps that add the repository without its driver packages."""
+    if action.uses_keyring:
+        if _text(context.files, APT_GUARD) == _APT_GUARD_TEXT:
+            return [step]
+        title = "Keep apt from taking the driver from NVIDIA's repository"
+        reason = "Otherwise the next upgrade would replace the driver, or mix two sources' packages."
+        return [_like(step, title, reason, _write(context.files, APT_GUARD, _APT_GUARD_TEXT)), step]
+    reason = f"{step.reason} Its driver packages are excluded, so that no upgrade mixes them into this driver."
+    steps = [replace(step, reason=reason, action=replace(action, excludes=_DNF_EXCLUDES))]
+    if distro_of(context.snapshot.system, context.matrix).system.branch_hold == "stream":
+        reason = "Its default stream would hide the updates of this driver's packages."
+        steps.append(_like(step, "Disable NVIDIA's driver module", reason, HoldBranch(0, "none")))
+    return steps
+
+
+def _lifting_steps(following: Step, files: Files) -> list[Step]:
+    """Return the steps that take back the guard of an earlier run."""
+    edits = []
+    if _text(files, APT_GUARD) == _APT_GUARD_TEXT:
+        edits.append(WriteText.over(files, APT_GUARD, _APT_GUARD_LIFTED))
+    exclusion = f"{AddRepository.exclusion(_DNF_EXCLUDES)}\n"
+    with suppress(Unknown):
+        for path in files.glob("/etc/yum.repos.d/cuda-*.repo"):
+            text = _text(files, path)
+            if exclusion in text:
+                edits.append(WriteText.over(files, path, text.replace(exclusion, "")))
+    reason = "An earlier run barred that, to protect the driver of that time."
+    return [_like(following, "Let the driver come from NVIDIA's repository", reason, edit) for edit in edits]
+
+
+def _like(neighbour: Step, title: str, reason: str, action: WriteText | HoldBranch) -> Step:
+    """Return a step that runs, or waits, together with its neighbour."""
+    return replace(neighbour, title=title, reason=reason, action=action, disrupts="")
+
+
+def _text(files: Files, path: str) -> str:
+    with suppress(Unknown):  # a saved snapshot may not have recorded the file
+        return files.text(path) or ""
+    return ""
+
+
+def _write(files: Files, path: str, text: str) -> WriteText:
+    with suppress(Unknown):
+        return WriteText.over(files, path, text)
+    return WriteText(path, None, text, tuple(f"+ {line}" for line in text.splitlines()))
