@@ -1,5 +1,6 @@
 """link.not-symlink, link.dangling, link.missing and link.wrong-target, among the libraries of one folder."""
 
+import dataclasses
 import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,9 +16,11 @@ from cudafix.model.libraries import TOOLKIT_LINK, driver_version_in, is_driver_l
 from cudafix.model.wording import listing
 from cudafix.rules.context import CheckContext, ElfDependency, cached_per_context
 from cudafix.rules.driver.installed import installed_versions
+from cudafix.rules.libraries.alternatives import deleted_links
 from cudafix.rules.libraries.failures import (
     UNUSED,
     effect_of,
+    failures,
     is_searched,
     names_of,
     not_found,
@@ -63,7 +66,12 @@ def link_findings(context: CheckContext) -> list[Finding]:
                     found.setdefault(finding.subject, finding)
         for finding in _missing_links(context, folder):
             found.setdefault(finding.subject, finding)
-    return [*found.values(), *_missing_for_loading(context), *_missing_for_linking(context)]
+    return [
+        *found.values(),
+        *_missing_alternatives(context),
+        *_missing_for_loading(context),
+        *_missing_for_linking(context),
+    ]
 
 
 def _judge(context: CheckContext, folder: Folder, name: str) -> Finding | None:
@@ -189,6 +197,20 @@ def _missing_links(context: CheckContext, folder: Folder) -> Iterator[Finding]:
             yield _missing(
                 folder.at(soname), choice, dependencies, f"{choice.target} is there, and its SONAME is {soname}."
             )
+
+
+def _missing_alternatives(context: CheckContext) -> Iterator[Finding]:
+    """Report a deleted symlink of update-alternatives' that a load needs, such as Debian's libcuda.so.1."""
+    if not failures(context):
+        return
+    with suppress(Unknown):  # a saved snapshot may not have recorded the database
+        for path, inner_link, target in deleted_links(context.files):
+            lost = not_found(context, [posixpath.basename(path)])
+            dependencies = [dependency for dependency in lost if is_searched(context, dependency, path)]
+            if dependencies:
+                finding = _missing(path, Choice(target), dependencies, f"update-alternatives leads it to {target}.")
+                fault = LinkFault(path, Choice(target), tuple(dependencies), lost=inner_link)
+                yield dataclasses.replace(finding, advice="Have update-alternatives make it again.", detail=fault)
 
 
 def _missing_for_loading(context: CheckContext) -> Iterator[Finding]:

@@ -216,3 +216,23 @@ def test_a_program_that_is_not_python(gpu_machine):
     gpu_machine.remove(f"{lib}/libcublas.so.12")
     assert "So server cannot load libcublas.so.12." in gpu_machine.findings()[0]["evidence"]
     assert_repairs(gpu_machine)
+
+
+@pytest.mark.skipif(not shutil.which("update-alternatives"), reason="needs update-alternatives")
+@pytest.mark.parametrize("also", [[], ["/etc/alternatives/nvidia--libcuda.so.1"]])
+def test_a_deleted_link_of_debians_driver_is_made_by_update_alternatives(machine, also):
+    folder, link = f"{SYSTEM_LIBRARIES}/nvidia/current", f"{SYSTEM_LIBRARIES}/libcuda.so.1"
+    machine.gpu()
+    machine.driver(folder=folder)
+    for each in ("/etc/alternatives", "/var/lib/dpkg/alternatives", "/var/log", "/usr/lib/nvidia"):
+        machine.folder(each)
+    group = ["--install", "/usr/lib/nvidia/nvidia", "nvidia", folder, "550"]
+    for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
+        group += ["--slave", f"{SYSTEM_LIBRARIES}/{name}", f"nvidia--{name}", f"{folder}/{name}"]
+    subprocess.run(["update-alternatives", "--root", machine.root, *group], check=True)
+    for path in (link, *also):
+        machine.remove(path)
+    assert [(each["id"], each["subject"]) for each in machine.findings()] == [("link.missing", link)]
+    assert machine.commands()[0] == "update-alternatives --root  --auto nvidia"
+    assert machine.run("repair", "--yes").status == 0
+    assert str((machine / link).readlink()) == "/etc/alternatives/nvidia--libcuda.so.1"
