@@ -28,7 +28,9 @@ def probe_kernels(host: Host, running: str) -> list[Kernel]:
     """
     kernels = []
     records = "\n".join(host.names("/var/lib/dpkg/info") if host.names(MODULES) else ())
-    metapackages = sorted(re.findall(r"^linux-image-([a-z].*)\.list$", records, re.M), reverse=True)
+    metapackages = re.findall(r"^linux-image-([a-z].*)\.list$", records, re.M)
+    # Ubuntu's "virtual" brings the generic kernels, and has no modules of its own.
+    lines = sorted((re.sub(r"^(extra-)?virtual", "generic", name) for name in metapackages), reverse=True)
     for release in sorted(host.names(MODULES), key=_version_order):
         folder = f"{MODULES}/{release}"
         has_image = any(map(host.exists, (f"/boot/vmlinuz-{release}", f"/boot/Image-{release}", f"{folder}/vmlinuz")))
@@ -44,7 +46,7 @@ def probe_kernels(host: Host, running: str) -> list[Kernel]:
                 module=_find_module(host, folder),
                 has_headers=host.exists(f"{folder}/build/Makefile"),
                 package=package,
-                line=next((name for name in metapackages if _brings(name, release)), ""),
+                line=next((name for name in lines if _brings(name, release)), ""),
                 initramfs=image,
                 initramfs_mib=entry.size >> 20 if entry else 0,
                 initramfs_written=entry.modified_ns // 10**9 if entry else 0,
@@ -56,9 +58,10 @@ def probe_kernels(host: Host, running: str) -> list[Kernel]:
 def _brings(metapackage: str, release: str) -> bool:
     """Whether a linux-image metapackage installs this release.
 
-    Ubuntu's "generic" and "generic-hwe-22.04" bring 6.8.0-45-generic; Debian's "amd64", 6.1.0-25-amd64.
+    Ubuntu's "generic" and "generic-hwe-22.04" bring 6.8.0-45-generic, and "oem-24.04c" brings 6.14.0-1012-oem.
+    Debian's "amd64" brings 6.1.0-25-amd64, and not 6.1.0-25-cloud-amd64.
     """
-    flavour = re.sub(r"-(hwe|lts)-[\d.]+$", "", metapackage)
+    flavour = re.sub(r"(-(hwe|lts))?(-\d+\.\d+[a-z]?)?(-edge)?$", "", metapackage, count=1)
     return re.fullmatch(rf".*\d-{re.escape(flavour)}", release) is not None
 
 
@@ -79,6 +82,15 @@ def read_details(host: Host, module: Module, *, with_flavour: bool) -> None:
             if part != "-drm" and (licence := found.fields.get("license")):
                 module.flavour = "closed" if licence == "NVIDIA" else "open"
             return
+
+
+def module_versions(host: Host, release: str) -> list[str]:
+    """Return the version of each NVIDIA module that a kernel's index lists. Debian can hold several branches."""
+    folder = f"{MODULES}/{release}"
+    modules = [Module(path=path) for path in _indexed(host, folder) if _MODULE.fullmatch(posixpath.basename(path))]
+    for module in modules:
+        read_details(host, module, with_flavour=False)
+    return [module.version for module in modules]
 
 
 def probe_dkms(host: Host) -> list[DkmsSource]:
@@ -113,10 +125,15 @@ def _with_failure(host: Host, source: DkmsSource, log: str) -> DkmsSource:
     return source
 
 
+def _indexed(host: Host, folder: str) -> list[str]:
+    """Return the paths of the modules whose lines in a kernel's modules.dep name NVIDIA."""
+    lines = host.text(f"{folder}/modules.dep", 1 << 24).splitlines()
+    return [posixpath.join(folder, line.partition(":")[0]) for line in lines if "nvidia" in line]
+
+
 def _find_module(host: Host, folder: str) -> Module | None:
     """Return a kernel's NVIDIA module: the one in modules.dep, or else one that depmod has not indexed."""
-    lines = host.text(f"{folder}/modules.dep", 1 << 24).splitlines()
-    listed = [posixpath.join(folder, line.partition(":")[0]) for line in lines if "nvidia" in line]
+    listed = _indexed(host, folder)
     unindexed = (f"{folder}/{usual}/{name}" for usual in _USUAL_FOLDERS for name in host.names(f"{folder}/{usual}"))
     # Debian can hold several branches at once, and an alternative chooses among them.
     chosen = posixpath.basename(host.real("/etc/alternatives/nvidia"))

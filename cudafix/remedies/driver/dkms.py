@@ -19,7 +19,7 @@ from cudafix.remedies.driver.signing import for_unsigned
 from cudafix.remedies.steps import by_hand
 from cudafix.rules.context import CheckContext
 from cudafix.rules.driver import state
-from cudafix.rules.driver.dkms import NotBuilt, dkms_source, is_only_unsigned, is_ready, uses_akmods
+from cudafix.rules.driver.dkms import NotBuilt, dkms_source, is_only_unsigned, is_ready, uses_akmods, was_cut_short
 from cudafix.rules.driver.installed import driver_packages, packaged_version
 from cudafix.rules.driver.loading import OTHER_DRIVERS
 from cudafix.rules.driver.signing import Unsigned
@@ -37,7 +37,11 @@ def for_not_built(context: CheckContext, finding: Finding, fault: NotBuilt) -> I
         kernel = next_kernel
     steps = list(build_steps(context, finding, kernel))
     yield from steps
-    if not driver.loaded.is_absent or isinstance(steps[-1].action, Manual):
+    if isinstance(steps[-1].action, Manual):
+        return
+    if not driver.loaded.is_absent:
+        if finding.id == "driver.module-not-built":  # the former driver's module is still loaded
+            yield safeguards.check_then_reboot(context, finding)
         return
     is_free = not any(gpu.held_by in OTHER_DRIVERS for gpu in state.own_gpus(context))
     if is_installed and is_free and not driver.boot.signatures_required.value:
@@ -53,7 +57,7 @@ def build_steps(context: CheckContext, finding: Finding, kernel: Kernel) -> Iter
     if kernel.module and not kernel.module.is_indexed:
         reason = "The module is there, and modprobe finds only what the index lists."
         yield safeguards.as_root(finding, f"Index the modules of kernel {release}", reason, IndexModules(release))
-    elif source and source.failed(kernel):
+    elif source and source.failed(kernel) and not was_cut_short(source):
         yield from _after_failed_build(context, finding, kernel, source)
     elif source:
         yield from _with_dkms(context, finding, kernel, source)
@@ -135,6 +139,8 @@ def _after_failed_build(context: CheckContext, finding: Finding, kernel: Kernel,
     if working:
         reason += f" Until then, start kernel {working[-1]} from the boot menu."
     commands = [distro.manager.upgrade_command(packages)] if distro.manager and packages else []
+    rebuild = " ".join(BuildModule(source.name, source.version, kernel.release).commands("/")[0])
+    reason += f" If you have mended another cause, `sudo {rebuild}` builds it again."
     step = by_hand(finding, title, reason, *commands, privilege="root")
     yield msgspec.structs.replace(step, disrupts=disruption(context))
 

@@ -25,6 +25,11 @@ def dkms_source(context: CheckContext) -> DkmsSource | None:
     return next((source for source in reversed(sources) if version in ("", source.version)), None)
 
 
+def was_cut_short(source: DkmsSource) -> bool:
+    """Tell whether a build failed for want of disk or memory, so that the same source may build next time."""
+    return any("No space left" in error or "Killed" in error for error in source.errors)
+
+
 def uses_akmods(context: CheckContext) -> bool:
     return any(package.name.startswith("akmod-") for package in driver_packages(context))
 
@@ -61,6 +66,25 @@ def not_built_findings(context: CheckContext) -> Iterator[Finding | Skip]:
         values={"kernel": release},
         advice=advice,
         explains=("driver.nouveau", *_unfinished_by(context, kernel)),
+        detail=NotBuilt(kernel),
+    )
+
+
+def failed_update(context: CheckContext, version: str) -> Finding | None:
+    """Report an update to `version` whose libraries are in place, and whose module failed to build."""
+    source, kernel = dkms_source(context), state.next_kernel(context)
+    if not (source and kernel and source.version == version and source.failed(kernel)) or is_ready(context, kernel):
+        return None
+    evidence = [*_why_not_built(context, kernel), *state.last_upgrade(context, version)]
+    evidence.append(f"The libraries are {version} already, and work with no other module.")
+    return new_finding(
+        "driver.module-not-built",
+        severity="error",
+        subject=kernel.release,
+        summary=f"The kernel module of driver {version} failed to build",
+        evidence=tuple(evidence),
+        advice=f"{_how_to_build(context, kernel)} A reboot will not help.",
+        explains=("driver.next-boot", "driver.not-loaded", "driver.nouveau", *_unfinished_by(context, kernel)),
         detail=NotBuilt(kernel),
     )
 
@@ -149,6 +173,8 @@ def _how_to_build(context: CheckContext, kernel: Kernel) -> str:
     if source and source.failed(kernel):
         if source.lacks_compiler:
             return f"Install {source.lacks_compiler}, which built this kernel, and build the module again."
+        if was_cut_short(source):
+            return "The build ran out of disk or memory. Free some, and build the module again."
         return "Update the driver's packages: a driver that is older than the kernel fails in this way."
     if source or uses_akmods(context):
         return "Build the module for that kernel. The driver needs no reinstalling."

@@ -14,7 +14,7 @@ from cudafix.model.versions import numbers
 from cudafix.model.wording import listing
 from cudafix.rules.context import CheckContext
 from cudafix.rules.driver import state
-from cudafix.rules.driver.dkms import is_ready, why_not_ready
+from cudafix.rules.driver.dkms import failed_update, is_ready, why_not_ready
 from cudafix.rules.driver.installed import driver_packages, installers, packaged_version
 from cudafix.rules.driver.state import DriverLibrary
 from cudafix.rules.libraries.library_dirs import copies, version_of
@@ -68,10 +68,14 @@ def _other_version(context: CheckContext, library: DriverLibrary, module: str) -
     is_of_module_on_disk = library.version == driver.on_disk.value
     if not is_of_module_on_disk and _is_relinked(context, library):
         return
+    failed = None if is_of_module_on_disk else failed_update(context, library.version)
+    if failed:
+        yield failed
+        return
     right_copies = [path for path in copies(context, library.name, abi) if version_of(context, path) == module]
     kernel = state.running_kernel(context)
     severity: Severity = "error"
-    if right_copies and not is_of_module_on_disk:
+    if right_copies and not is_of_module_on_disk and not _awaits_its_module(context, library):
         seen = [f"The loader takes {library.real} over {right_copies[0]}.", *how_reached(context, library.taken)]
         cause = _Cause(seen, "Take that copy off the library search path. A reboot will not help.", WrongCopy(library))
         if library.name != DRIVER_API:  # with NVML alone out of step nvidia-smi fails, and CUDA itself works
@@ -87,6 +91,15 @@ def _other_version(context: CheckContext, library: DriverLibrary, module: str) -
         *cause.evidence,
     ]
     yield _mismatch(library.real, severity, evidence, cause.advice, cause.detail)
+
+
+def _awaits_its_module(context: CheckContext, library: DriverLibrary) -> bool:
+    """Tell whether a library is of a newer packaged driver that DKMS has yet to build, and so is no stray copy.
+
+    Debian keeps the former branch's libraries beside it.
+    """
+    newest = max(map(packaged_version, driver_packages(context)), key=numbers, default="")
+    return library.version == newest and any(source.version == newest for source in context.snapshot.driver.boot.dkms)
 
 
 def _is_relinked(context: CheckContext, library: DriverLibrary) -> bool:
