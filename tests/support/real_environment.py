@@ -61,6 +61,7 @@ class RealEnvironment:
         header = built("torch") / "lib/python3.11/site-packages/nvidia/cu13/include/cuda.h"
         stand_in = libcuda_of(re.findall(r"\bcu[A-Z]\w+", header.read_text()))
         shutil.copy(stand_in, self.sandbox / f"{SYSTEM_LIBRARIES}/libcuda.so.{self.driver}")
+        self.sandbox.sh(f"ln -s libcuda.so.1 {SYSTEM_LIBRARIES}/libcuda.so")  # as NVIDIA's driver has, for -lcuda
         self.sandbox.sh("rm -rf /var/lib/cudafix")  # this machine's own runs
         if not has_toolkit:
             self.sandbox.sh("rm -rf /usr/local/cuda* /usr/local/bin/nvcc /etc/ld.so.conf.d/*cuda*")
