@@ -1,6 +1,5 @@
 """Find the frameworks and extensions of a Python environment, on either platform."""
 
-from cudafix.distros import distro_of
 from cudafix.frameworks import framework_named
 from cudafix.frameworks.extensions import find_extensions
 from cudafix.frameworks.extensions.setting import Setting
@@ -61,6 +60,8 @@ def _setting(context: ProbeContext, snapshot: Snapshot) -> Setting:
     def is_packaged(soname: str) -> bool:
         if context.python.kind == "conda":
             return bool(context.matrix.library_package(soname, "conda"))
+        from cudafix.distros import distro_of  # only a missing library needs it
+
         return bool(distro_of(snapshot.system, context.matrix).library_package(soname))
 
     return Setting(torch, snapshot.gpus, searcher, is_packaged)
