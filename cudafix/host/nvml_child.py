@@ -17,6 +17,7 @@ from typing import Any
 _THERMAL, _POWER_CAP, _SLOWDOWN, _POWER_BRAKE = 0x20 | 0x40, 0x04, 0x08, 0x80
 _MIB = 1 << 20
 _NO_INSTANCE = 0xFFFFFFFF
+_VGPU = 2  # a virtualisation mode
 
 
 class Device:
@@ -51,7 +52,33 @@ class Device:
             memory = nvml.nvmlDeviceGetMemoryInfo(handle)
             gpu["memory_mib"] = memory.total // _MIB
             gpu["free_mib"] = memory.free // _MIB
+        gpu["mig_instances"] = self._mig_instances()
+        gpu["lacks_licence"] = self._lacks_licence()
         return gpu
+
+    def _mig_instances(self) -> int | None:
+        """Count the MIG instances in reach. Return None if MIG is off, or if they may not be listed."""
+        mode, most = self._ask("MigMode"), self._ask("MaxMigDeviceCount")
+        if not mode or not mode[0] or most is None:  # the second mode is the one after the next reset
+            return None
+        found = 0
+        for index in range(most):
+            try:
+                self._nvml.nvmlDeviceGetMigDeviceHandleByIndex(self.handle, index)
+                found += 1
+            except self._nvml.NVMLError as error:
+                if error.value != self._nvml.NVML_ERROR_NOT_FOUND:
+                    return None
+        return found
+
+    def _lacks_licence(self) -> bool:
+        if self._ask("VirtualizationMode") != _VGPU:
+            return False
+        answer = self._ask("GridLicensableFeatures")
+        if not answer or not answer.isGridLicenseSupported:
+            return False
+        features = answer.gridLicensableFeatures[: answer.licensableFeaturesCount]
+        return bool(features) and not any(feature.featureState for feature in features)
 
     def pids(self) -> list[int]:
         return [process.pid for process in (*(self._running("Compute") or ()), *(self._running("Graphics") or ()))]
@@ -74,7 +101,9 @@ class Device:
         """Return the readings of this moment."""
         if self.handle is not None:
             self._error = ""
-        rates, memory = self._ask("UtilizationRates"), self._ask("MemoryInfo")
+        rates = self._ask("UtilizationRates")
+        # The older call counts the driver's own reserve as used, which nvidia-smi does not.
+        memory = self._ask("MemoryInfo", self._nvml.nvmlMemory_v2) or self._ask("MemoryInfo")
         if rates is None and memory is None and self._error:
             return {"index": self.index, "error": self._error}
         reading = {

@@ -24,6 +24,8 @@ class Gpu(Struct, kw_only=True):
     has_display: bool = False  # a screen is lit through it
     memory_mib: int = 0
     free_mib: int = 0
+    mig_instances: int | None = None  # those in reach from here. None: MIG is off, or NVML did not tell
+    lacks_licence: bool = False  # of a vGPU
 
 
 class Nvml(Struct, kw_only=True):
@@ -135,6 +137,9 @@ class Devices(Struct, kw_only=True):
     nvswitches: int = 0
     fabric_manager_runs: Fact[bool] = field(default_factory=unknown)
     has_fabric_manager: bool = False
+    # From HGX B200 on, the switches are off the PCI bus, and NVIDIA's subnet manager reaches them over InfiniBand.
+    needs_nvlsm: bool = False
+    has_nvlsm: bool = False
 
 
 class Upgrade(Struct, kw_only=True):
@@ -214,6 +219,8 @@ class Platform(Struct, kw_only=True):
     serves: Literal["", "pods", "guests"] = ""
     is_batch_job: bool = False  # of any scheduler, whose cgroup may hide cards
     shared_memory_kib: int | None = None  # the size of a container's /dev/shm, if it is mounted with one
+    is_gvisor: bool = False  # its kernel is a sandbox's, which shows neither the host's bus nor its modules
+    notebook: Literal["", "Colab", "Kaggle"] = ""
 
     @property
     def is_wsl(self) -> bool:

@@ -152,7 +152,10 @@ def _describe_platform(platform: Platform) -> str:
     base = _PLATFORMS.get(platform.kind, "")
     if platform.model:
         base += f" ({platform.model})"
-    layers = [_CONTAINERS.get(platform.container, ""), _SLURM.get(platform.slurm, ""), base]
+    container = platform.notebook or _CONTAINERS.get(platform.container, "")
+    if platform.is_gvisor:
+        container += " under gVisor"
+    layers = [container, _SLURM.get(platform.slurm, ""), base]
     return " on ".join(layer for layer in layers if layer)
 
 

@@ -58,6 +58,25 @@ int nvmlDeviceGetMemoryInfo(long card, unsigned long long *memory) {
     memory[1] = memory[0] - memory[2];
     return OK;
 }
+int nvmlDeviceGetMemoryInfo_v2(long card, unsigned long long *memory) {
+    unsigned reserved, error = get(card, "reserved", &reserved);
+    unsigned long long old[3];
+    if (error || (error = nvmlDeviceGetMemoryInfo(card, old))) return error;
+    memory[1] = old[0], memory[2] = (unsigned long long)reserved << 20, memory[3] = old[1];
+    memory[4] = old[2] - memory[2];
+    return OK;
+}
+int nvmlDeviceGetMigMode(long card, unsigned *now, unsigned *pending) { return get(card, "mig", now); }
+int nvmlDeviceGetMaxMigDeviceCount(long card, unsigned *count) { *count = 7; return OK; }
+int nvmlDeviceGetMigDeviceHandleByIndex(long card, unsigned index, long *instance) {
+    unsigned count, error = get(card, "instances", &count);
+    return error ?: index < count ? OK : NOT_FOUND;
+}
+int nvmlDeviceGetVirtualizationMode(long card, unsigned *mode) { return get(card, "virtualisation", mode); }
+int nvmlDeviceGetGridLicensableFeatures_v4(long card, unsigned *out) {
+    out[0] = out[1] = 1;
+    return get(card, "licensed", out + 3);
+}
 int nvmlDeviceGetCurrentClocksThrottleReasons(long card, unsigned long long *reasons) {
     unsigned value, error = get(card, "reasons", &value);
     *reasons = value;

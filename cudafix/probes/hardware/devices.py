@@ -13,24 +13,39 @@ from cudafix.model.facts import Fact, known, unknown
 from cudafix.model.files import Entry
 from cudafix.model.hardware import DeviceNode, Devices, GpuUser, Nvml
 from cudafix.model.patterns import regex
-from cudafix.model.snapshot import User
+from cudafix.model.snapshot import Skip, Snapshot, User
+from cudafix.probes.hardware.gpus import Bus
 from cudafix.probes.hardware.reading import entry_of, on_disk, system_program
 
 _NODE = regex(r"nvidia(\d+|ctl|-uvm)|dxg|nvmap|nvhost-ctrl-gpu")
 _SCAN_SECONDS = 0.5
+_NVLSM = "/opt/nvidia/nvlsm/sbin/nvlsm"
 
 
-def probe_devices(host: Host, user: User, nvswitches: int) -> Devices:
+def probe_devices(host: Host, snapshot: Snapshot, bus: Bus) -> Devices:
+    needs_nvlsm = _needs_nvlsm(snapshot, bus)
+    has_switches = bool(bus.nvswitches or needs_nvlsm)
     allowed = host.text("/sys/fs/cgroup/devices/devices.list")  # cgroup v2 has no such list
     return Devices(
         modules=_loaded_modules(host),
-        nodes=_nodes(host, user),
+        nodes=_nodes(host, snapshot.user),
         helper=_modprobe_helper(host),
         cgroup_denies=bool(allowed) and not re.search(r"^(a |c (195|\*):\S+ rw)", allowed, re.M),
-        nvswitches=nvswitches,
-        has_fabric_manager=bool(nvswitches and system_program(host, "nv-fabricmanager")),
-        fabric_manager_runs=_is_running(host, "nv-fabricmanager") if nvswitches else unknown(),
+        nvswitches=bus.nvswitches,
+        has_fabric_manager=bool(has_switches and system_program(host, "nv-fabricmanager")),
+        fabric_manager_runs=_is_running(host, "nv-fabricmanager") if has_switches else unknown(),
+        needs_nvlsm=needs_nvlsm,
+        has_nvlsm=needs_nvlsm and bool(host.exists(_NVLSM) or system_program(host, "nvlsm")),
     )
+
+
+def _needs_nvlsm(snapshot: Snapshot, bus: Bus) -> bool:
+    if bus.has_managed_switches is not None:
+        return bus.has_managed_switches
+    if snapshot.platform.kind == "vm" and snapshot.platform.owns_driver:  # the hypervisor may manage them
+        reason = "only root can tell whether this guest has to manage its NVSwitches; `sudo cudafix` does"
+        snapshot.skipped.append(Skip("driver.fabric-manager", reason))
+    return snapshot.platform.kind == "metal"
 
 
 def probe_users(host: Host, nvml: Nvml | None) -> list[GpuUser]:

@@ -5,18 +5,19 @@ import re
 from compat_matrix import Matrix
 from cudafix.host.machine import Host
 from cudafix.model.facts import Fact, absent, known, unknown
-from cudafix.model.hardware import Boot, Driver, Flavour, Nvml
+from cudafix.model.hardware import Boot, Driver, Flavour, Nvml, Platform
 from cudafix.model.snapshot import Skip, Snapshot
 from cudafix.model.versions import DRIVER_VERSION
 from cudafix.probes.hardware.boot import boot_time, probe_boot
 from cudafix.probes.hardware.devices import probe_devices, probe_users
-from cudafix.probes.hardware.gpus import Bus
+from cudafix.probes.hardware.gpus import Bus, card_nodes
 from cudafix.probes.hardware.installation import probe_installation
 from cudafix.probes.hardware.kernel_log import probe_kernel_log
 from cudafix.probes.hardware.kernels import MODULES, read_details
 from cudafix.probes.nvml import ask_nvml
 
 NVML_SECONDS = 4.0
+_SECONDS_A_FURTHER_GPU = 3.0  # without persistence mode, NVML has to start each card in turn
 
 _BANNER = "/proc/driver/nvidia/version"
 
@@ -27,16 +28,18 @@ def probe_driver(host: Host, matrix: Matrix, snapshot: Snapshot, bus: Bus) -> Dr
     What is slow to read is read only if NVML shows that something is wrong.
     """
     running = snapshot.system.kernel.value
+    answer = _nvml_answer(host, snapshot.skipped, max(len(bus.gpus), len(card_nodes(host))))
     driver = Driver(
-        loaded=_loaded_version(host),
+        loaded=_loaded_version(host, snapshot.platform, answer.value),
         loaded_flavour=_loaded_flavour(host),
-        nvml=_nvml_answer(host, snapshot.skipped),
-        devices=probe_devices(host, snapshot.user, bus.nvswitches),
+        nvml=answer,
+        devices=probe_devices(host, snapshot, bus),
         boot=probe_boot(host, snapshot.system) if snapshot.platform.owns_driver else Boot(),
     )
     boot, nvml = driver.boot, driver.nvml.value
     boot.started = boot_time(host)
-    is_working = nvml is not None and not nvml.error and len(nvml.gpus) >= len(bus.gpus)
+    expected = min(len(bus.gpus), 1) if snapshot.platform.container else len(bus.gpus)
+    is_working = nvml is not None and not nvml.error and len(nvml.gpus) >= expected
     with_flavour = not is_working or not all(_takes_either_flavour(gpu.sm, matrix) for gpu in bus.gpus)
     for kernel in boot.kernels:
         is_in_use = kernel.release in (running, boot.next_kernel)
@@ -58,10 +61,15 @@ def _takes_either_flavour(sm: int | None, matrix: Matrix) -> bool:
     return sm is not None and len(matrix.module_flavours(sm, on_arm=True)) == 2
 
 
-def _loaded_version(host: Host) -> Fact[str]:
+def _loaded_version(host: Host, platform: Platform, nvml: Nvml | None) -> Fact[str]:
     for path in ("/sys/module/nvidia/version", _BANNER):
         if found := re.search(DRIVER_VERSION, host.text(path).partition("\n")[0]):
             return known(found[0], path)
+    # NVML starts only beside a module of its own version. WSL and Jetson have no such module.
+    if nvml and nvml.driver and not platform.is_wsl and platform.kind != "jetson":
+        return known(nvml.driver, "NVML")
+    if platform.is_gvisor:
+        return unknown("gVisor does not show the host's modules")
     if re.search(r"^nvidia ", host.text("/proc/modules"), re.M):
         return unknown("the loaded module does not give its version")
     if host.names("/proc") or host.names("/sys/module"):
@@ -88,10 +96,10 @@ def _version_on_disk(boot: Boot, running: str | None) -> Fact[str]:
     return known(module.version, module.path) if module.version else unknown(f"{module.path} could not be read")
 
 
-def _nvml_answer(host: Host, skipped: list[Skip]) -> Fact[Nvml]:
+def _nvml_answer(host: Host, skipped: list[Skip], gpus: int) -> Fact[Nvml]:
     if not host.live:
         return unknown("nothing is executed under --root")
     # Without its device nodes NVML would, as root, load the module and create them: a probe must change nothing.
     if not (host.exists("/dev/nvidiactl") or host.exists("/dev/dxg")):
         return absent("there is no NVIDIA device node")
-    return ask_nvml(host, skipped, NVML_SECONDS)
+    return ask_nvml(host, skipped, NVML_SECONDS + _SECONDS_A_FURTHER_GPU * max(gpus - 1, 0))

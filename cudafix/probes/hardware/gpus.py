@@ -14,11 +14,15 @@ from cudafix.model.hardware import PASSTHROUGH, Gpu, Nvml, Platform
 _DEVICES = "/sys/bus/pci/devices"
 _NVIDIA, _DISPLAY_CLASS, _OTHER_BRIDGE_CLASS = "0x10de", "0x03", "0x0680"
 _FIRST_NVSWITCH = "1ac0"  # NVIDIA's old chipsets have bridges of that class too
+_INFINIBAND = "/sys/class/infiniband"
+_FIRST_WITH_MANAGED_SWITCHES, _GPUS_OF_A_BOARD = 100, 8
 
 
 class Bus(NamedTuple):
     gpus: list[Gpu]
     nvswitches: int
+    # NVSwitches that are reached over InfiniBand. None: the GPUs are a whole board's, and the mark cannot be read.
+    has_managed_switches: bool | None = False
 
 
 def scan_bus(host: Host, matrix: Matrix) -> Bus:
@@ -39,7 +43,19 @@ def scan_bus(host: Host, matrix: Matrix) -> Bus:
             gpus.append(_gpu_at(host, matrix, slot, pci_id))
     if gpus and not nvswitches:
         nvswitches = len([name for name in host.names("/dev") if re.fullmatch(r"nvidia-nvswitch\d+", name)])
-    return Bus(gpus, nvswitches)
+    return Bus(gpus, nvswitches, not nvswitches and _has_managed_switches(host, gpus))
+
+
+def _has_managed_switches(host: Host, gpus: list[Gpu]) -> bool | None:
+    """Whether this is an HGX B200 or later, by the mark of the InfiniBand ports that manage its switches."""
+    # Reading a port's product data is slow, so older machines are spared it.
+    if not any(gpu.sm is None or gpu.sm >= _FIRST_WITH_MANAGED_SWITCHES for gpu in gpus):
+        return False
+    ports = [host.read(f"{_INFINIBAND}/{name}/device/vpd", 4096) for name in host.names(_INFINIBAND)]
+    if any(ports):
+        return any(b"SW_MNG" in port for port in ports)
+    is_board = sum(bool(re.match(r"B[123]00\b", gpu.name)) for gpu in gpus) == _GPUS_OF_A_BOARD
+    return None if is_board else False  # only root may read that mark
 
 
 def _gpu_at(host: Host, matrix: Matrix, slot: str, pci_id: str) -> Gpu:
@@ -62,6 +78,8 @@ def identify_gpus(host: Host, on_bus: list[Gpu], nvml: Nvml | None, platform: Pl
     for gpu in on_bus:  # the driver knows cards that are newer than the matrix
         if model := next((other for other in reported if other.pci_id == gpu.pci_id), None):
             gpu.name, gpu.sm = model.name.removeprefix("NVIDIA "), model.sm
+    if on_bus and platform.container:
+        return _given_to_container(host, on_bus, nvml)
     if on_bus:
         return known(on_bus, _DEVICES)
     if reported:
@@ -71,6 +89,35 @@ def identify_gpus(host: Host, on_bus: list[Gpu], nvml: Nvml | None, platform: Pl
     if platform.kind in ("wsl2", "jetson"):
         return unknown("on WSL and Jetson the GPU is not on the PCI bus")
     return absent(_DEVICES) if host.names(_DEVICES) else unknown(f"{_DEVICES} is absent or empty")
+
+
+def _given_to_container(host: Host, on_bus: list[Gpu], nvml: Nvml | None) -> Fact[list[Gpu]]:
+    """Return a container's own GPUs. It sees the host's whole bus, and only NVML and its device nodes are narrowed.
+
+    One that was given none is judged for the host's, which it would get.
+    """
+    if nvml and nvml.gpus and not nvml.error:
+        slots = {gpu.slot[:-2] for gpu in nvml.gpus}
+        listed = [gpu for gpu in on_bus if gpu.slot[:-2] in slots]
+        return known(listed if len(listed) == len(nvml.gpus) else nvml.gpus, "NVML")
+    nodes = card_nodes(host)
+    given = [gpu for gpu in on_bus if _node_of(host, gpu) in nodes]
+    if given:
+        return known(given, "/dev")
+    if nodes and len({gpu.pci_id for gpu in on_bus}) == 1:  # which of them it has makes no difference
+        return known(on_bus[: len(nodes)], "/dev")
+    return known(on_bus, _DEVICES)
+
+
+def card_nodes(host: Host) -> list[str]:
+    """Return the names of the device nodes that each stand for one GPU."""
+    return [name for name in host.names("/dev") if re.fullmatch(r"nvidia\d+", name)]
+
+
+def _node_of(host: Host, gpu: Gpu) -> str:
+    """Return the name of a GPU's device node, whose number need not follow the order of the bus."""
+    minor = re.search(r"^Device Minor:\s*(\d+)", host.text(f"/proc/driver/nvidia/gpus/{gpu.slot}/information"), re.M)
+    return f"nvidia{minor[1]}" if minor else ""
 
 
 def _bound_driver(host: Host, device: str) -> str:

@@ -15,6 +15,9 @@ from cudafix.probes.system_packages import unfinished_packages
 
 _VERSION = rf"(?:\d:)?({DRIVER_VERSION})"
 _LOG_BYTES = 1 << 20
+# Amazon's EKS image runs a runfile only to archive its module, and then installs packages of the same version.
+# The uninstaller is left over, and would remove their files.
+_EKS_IMAGE = ("/etc/eks/nvidia-kmod-load.sh", "/var/lib/dkms-archive")
 _NVIDIA_HOST = regex(r"[\w.-]*nvidia\.(?:com|cn|github\.io)/")
 # NVIDIA replaced the first with the second in April 2022. A key's signatures carry its id.
 _RETIRED_KEY, _CURRENT_KEY = bytes.fromhex("f60f4b3d7fa2af80"), bytes.fromhex("a4b469963bf863cc")
@@ -22,7 +25,7 @@ _RETIRED_KEY, _CURRENT_KEY = bytes.fromhex("f60f4b3d7fa2af80"), bytes.fromhex("a
 
 def probe_installation(host: Host, *, with_history: bool) -> Installation:
     return Installation(
-        runfile=system_program(host, "nvidia-uninstall"),
+        runfile="" if any(map(host.exists, _EKS_IMAGE)) else system_program(host, "nvidia-uninstall"),
         upgrade=_last_upgrade(host) if with_history else None,
         sources=list(_apt_sources(host)),
         unfinished=unfinished_packages(host),

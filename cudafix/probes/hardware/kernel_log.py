@@ -21,6 +21,8 @@ _START = regex(
 )
 # What follows on the lines after these belongs to the same message.
 _GOES_ON = regex(r"NVRM: (The NVIDIA (?!probe)|This PCI I/O region)")
+# Newer drivers load it without a word. The kernel still remarks on each load of the closed one.
+_UVM_LOADS = regex(r"nvidia.uvm: (Loaded|module uses symbols)")
 _PRIVATE = regex(r",? ?\b(pid|name)=[^,]*|GPU-[\da-f-]{36}")
 _KINDS = {
     "fell-off-bus": r"Xid \(.*\): 79\b|fallen off the bus",
@@ -88,7 +90,7 @@ def _current_messages(text: str) -> list[str]:
         if message.startswith("NVRM: loading NVIDIA"):
             # The module announces itself after it has probed the cards, so what it said of those still stands.
             messages = list(filter(_GOES_ON.match, messages[-8:]))
-        elif message.startswith("nvidia-uvm: Loaded"):
+        elif _UVM_LOADS.match(message):
             messages = [earlier for earlier in messages if not re.match(r"PM: |nvidia.uvm", earlier)]
         elif messages and _is_unfinished(messages[-1]) and message.startswith("NVRM: "):
             messages[-1] += " " + message.removeprefix("NVRM: ").strip()

@@ -35,6 +35,7 @@ class NoFabric(Struct, frozen=True):
     version: str
     package: Package | None
     is_installed: bool  # at the right version
+    needs_nvlsm: bool = False  # it is yet to be installed
 
 
 def uvm_findings(context: CheckContext) -> Iterator[Finding | Skip]:
@@ -183,7 +184,7 @@ def fabric_findings(context: CheckContext) -> Iterator[Finding | Skip]:
     """Report a machine with NVSwitches whose Fabric Manager is missing, stopped or of another version."""
     snapshot = context.snapshot
     devices, version = snapshot.driver.devices, snapshot.driver.loaded.value
-    if not (devices.nvswitches and version and state.own_gpus(context)):
+    if not ((devices.nvswitches or devices.needs_nvlsm) and version and state.own_gpus(context)):
         return
     package = next((package for package in snapshot.packages if re.match(_FABRIC_MANAGER, package.name)), None)
     packaged = packaged_version(package) if package else ""
@@ -191,6 +192,8 @@ def fabric_findings(context: CheckContext) -> Iterator[Finding | Skip]:
     # After an upgrade of both, the reboot is another rule's.
     fits = packaged in ("", version, snapshot.driver.on_disk.value)
     is_installed = bool(package or devices.has_fabric_manager)
+    has_nvlsm = devices.has_nvlsm or any(package.name == "nvlsm" for package in snapshot.packages)
+    needs_nvlsm = devices.needs_nvlsm and not has_nvlsm
     advice = f"Install Fabric Manager {version}, exactly the driver's version, and start it."
     if not fits:
         problem = f"Fabric Manager is {packaged} and the driver {version}. It starts only if they are equal."
@@ -198,19 +201,23 @@ def fabric_findings(context: CheckContext) -> Iterator[Finding | Skip]:
         return
     elif not is_installed:
         problem = "Fabric Manager is not installed."
+    elif needs_nvlsm:
+        problem, advice = "Fabric Manager is installed, and cannot start without nvlsm.", "Start Fabric Manager."
     elif runs.value is False:
         problem, advice = "Fabric Manager is installed and not running.", "Start it, now and at every boot."
     else:
         yield Skip("driver.fabric-manager", runs.origin)
         return
-    switches = count(devices.nvswitches, "NVSwitch", "NVSwitches")
+    switches = count(devices.nvswitches, "NVSwitch", "NVSwitches") if devices.nvswitches else "NVSwitches"
+    if needs_nvlsm:
+        advice = f"Install nvlsm, NVIDIA's subnet manager for these switches, and load the module ib_umad. {advice}"
     yield new_finding(
         "driver.fabric-manager",
         severity="warning" if runs.value else "error",
         subject="nvidia-fabricmanager",
         evidence=(f"This machine has {switches}. Until it has set them up, CUDA fails with error 802.", problem),
         advice=advice,
-        detail=NoFabric(version, package, is_installed and fits),
+        detail=NoFabric(version, package, is_installed and fits, needs_nvlsm),
     )
 
 

@@ -12,6 +12,7 @@ from cudafix.model.snapshot import Skip
 from cudafix.model.wording import listing
 from cudafix.rules.context import CheckContext
 from cudafix.rules.driver.installed import driver_packages
+from cudafix.rules.driver.presence import HOW_TO_GET_A_GPU
 from cudafix.rules.driver.state import (
     NO_LIBCUDA,
     DriverLibrary,
@@ -54,6 +55,10 @@ def not_passed_findings(context: CheckContext) -> Iterator[Finding]:
     if not has_gpu and not wants_gpu(context):
         return
     advice = _HOW_TO_PASS.get(snapshot.platform.container, _WITH_DOCKER)
+    if snapshot.platform.notebook:
+        advice = HOW_TO_GET_A_GPU[snapshot.platform.notebook]
+    elif snapshot.platform.is_gvisor:
+        advice = f"Ask the sandbox's provider for a GPU. If the host is yours, runsc needs `--nvproxy`. {advice}"
     if all(node.path in ("/dev/nvidiactl", "/dev/nvidia-uvm") for node in nodes):
         yield _not_passed("This container was started without the GPU", _no_device_evidence(context), advice)
     elif lacks_libcuda(context):

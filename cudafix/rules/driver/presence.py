@@ -11,6 +11,10 @@ from cudafix.model.snapshot import Skip
 from cudafix.rules.context import CheckContext
 from cudafix.rules.driver.state import NO_LIBCUDA, blocking, lacks_libcuda, own_gpus, wants_gpu
 
+HOW_TO_GET_A_GPU = {
+    "Colab": "In Colab's menu, choose Runtime, then Change runtime type, then a GPU.",
+    "Kaggle": "In the notebook's settings, choose a GPU as its accelerator.",
+}
 _SWITCH_ON = {
     "prime-select": ("prime-select", "on-demand"),
     "envycontrol": ("envycontrol", "--switch", "hybrid"),
@@ -109,6 +113,9 @@ def _absent_from_bus(platform: Platform) -> tuple[str, str]:
             "Run on a GPU node, as with `srun --gres=gpu:1 cudafix`. "
             "To judge these files for that node from here: `cudafix check --gpu NAME --driver VERSION`."
         )
+    elif platform.notebook:
+        evidence += f" This {platform.notebook} session was started without a GPU."
+        advice = HOW_TO_GET_A_GPU[platform.notebook]
     elif platform.container:
         evidence += " A container sees its host's bus, so the host has none."
         advice = (

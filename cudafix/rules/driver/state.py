@@ -153,8 +153,13 @@ def describe(setting: Setting) -> str:
 
 
 def logged(context: CheckContext, *kinds: str) -> list[str]:
-    """List the kernel log's messages of these kinds."""
-    return [symptom.text for kind in kinds for symptom in context.snapshot.symptoms if symptom.kind == kind]
+    """List the kernel log's messages of these kinds. A container gets none about the host's other cards."""
+    snapshot = context.snapshot
+    messages = [symptom.text for kind in kinds for symptom in snapshot.symptoms if symptom.kind == kind]
+    if not snapshot.platform.container or not snapshot.gpus.value:
+        return messages
+    slots = {"", *(gpu.slot[:-2] for gpu in snapshot.gpus.value)}
+    return [message for message in messages if slot_in(message) in slots]
 
 
 def unresolved(context: CheckContext, *kinds: str) -> list[str]:

@@ -12,6 +12,7 @@ from cudafix.model.libraries import is_gpu_library, suffix
 from cudafix.model.wording import count, listing
 from cudafix.rules.context import CheckContext, ElfDependency, cached_per_context
 from cudafix.rules.libraries.failures import effect_of, names_of, not_found, severity_of, workloads_of
+from cudafix.rules.libraries.library_dirs import ld_library_path
 
 _Entries = dict[tuple[str, int], str]  # a library's name and ldconfig's flags, to its path
 
@@ -35,9 +36,10 @@ def cache_findings(context: CheckContext) -> list[Finding]:
         return []
     restored = [name for name, flags in [*lacking, *gone] if (name, flags) in usable]
     dependencies = not_found(context, restored)
+    is_harmless = not dependencies and not gone and _is_mounted_on_the_path(context, lacking)
     finding = new_finding(
         "library.cache-stale",
-        severity=severity_of(dependencies),
+        severity="info" if is_harmless else severity_of(dependencies),
         subject=CACHE,
         evidence=(*_differences(context, lacking, gone), *effect_of(dependencies)),
         advice="Rebuild the cache, leaving every symlink as it is.",
@@ -46,6 +48,17 @@ def cache_findings(context: CheckContext) -> list[Finding]:
         detail=StaleCache(tuple(dependencies)),
     )
     return [finding]
+
+
+def _is_mounted_on_the_path(context: CheckContext, lacking: _Entries) -> bool:
+    """Tell whether LD_LIBRARY_PATH covers what a container's cache lacks.
+
+    GKE and Kaggle mount the driver after the image's cache was written, and rely on that variable.
+    """
+    if not context.snapshot.platform.container:
+        return False
+    searched = {context.files.real(folder) for folder in ld_library_path(context)}
+    return all(context.files.real(folder) in searched for folder in _by_folder(lacking))
 
 
 def _cached_sonames(context: CheckContext) -> _Entries:

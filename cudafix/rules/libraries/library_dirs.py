@@ -24,6 +24,7 @@ _DRIVER_SUBFOLDERS = ("", "/nvidia*", "/nvidia*/*", "/vdpau")
 # Where container images, and archives that were unpacked by hand, leave libraries.
 _EXTRA_FOLDERS = (
     "/usr/local/nvidia/lib64",
+    "/usr/lib64-nvidia",  # Colab
     "/opt/*cudnn*/lib*",
     "/usr/local/*cudnn*/lib*",
     "/opt/*[Tt]ensor[Rr][Tt]*/lib*",
@@ -55,7 +56,7 @@ def cached_folders(context: CheckContext) -> set[str]:
     return {context.files.real(folder) or folder for folder in folders}
 
 
-def _ld_library_path(context: CheckContext) -> list[str]:
+def ld_library_path(context: CheckContext) -> list[str]:
     value = context.snapshot.variables.get("LD_LIBRARY_PATH", "")
     if not value:
         return []
@@ -235,7 +236,7 @@ def _stray_folders(context: CheckContext) -> list[Folder]:
 
 def _folders_to_scan(context: CheckContext) -> Iterator[str]:
     yield from _installed_folders(context)
-    yield from _ld_library_path(context)
+    yield from ld_library_path(context)
     yield from sorted(cached_folders(context))
     for pattern in _SYSTEM_FOLDERS:
         for top in context.files.glob(pattern):
