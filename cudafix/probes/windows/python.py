@@ -147,7 +147,7 @@ def _conda_packages(host: WindowsHost, prefix: str) -> Iterator[Package]:
 def probe_other_environments(host: WindowsHost, judged: PythonEnvironment | None) -> list[OtherEnvironment]:
     """Return the other environments, with those that have a framework first."""
     found: dict[str, OtherEnvironment] = {}
-    for folder in _usual_places(host)[:_MOST_OTHERS]:
+    for folder in usual_places(host)[:_MOST_OTHERS]:
         interpreter = interpreter_in(host, folder)
         python = describe(host, interpreter, "") if interpreter else None
         if python and not (judged and key(python.prefix) == key(judged.prefix)):
@@ -156,7 +156,7 @@ def probe_other_environments(host: WindowsHost, judged: PythonEnvironment | None
     return sorted(found.values(), key=lambda other: not other.frameworks)
 
 
-def _usual_places(host: WindowsHost) -> list[str]:
+def usual_places(host: WindowsHost) -> list[str]:
     """Return the folders that may hold a Python: where installers put one, and those that conda lists."""
     here, home, local = map(glob.escape, (host.working_folder, host.home, host.folder("LOCALAPPDATA")))
     patterns = [f"{here}\\{name}" for name in _INSIDE_AN_APP]
