@@ -6,13 +6,14 @@ from email.utils import formatdate
 
 from tests.support.compiling import program
 
-LOCATION = "/compute/cuda/repos/debian12/x86_64"
 _KEY = "/usr/share/keyrings/cuda-archive-keyring.gpg"
 
 
-def deb(folder, name, version, files):
+def deb(folder, name, version, files, relations=""):
     """Its control paragraph and its bytes."""
     control = f"Package: {name}\nVersion: {version}\nArchitecture: all\nMaintainer: tests\nDescription: A stand-in\n"
+    if relations:
+        control += f"{relations}\n"
     conffiles = "".join(f"{path}\n" for path in files if path.startswith("/etc/"))
     for path, content in {**files, "/DEBIAN/control": control, "/DEBIAN/conffiles": conffiles}.items():
         file = folder / name / path[1:]
@@ -23,7 +24,9 @@ def deb(folder, name, version, files):
     return control, (folder / f"{name}.deb").read_bytes()
 
 
-def publish(mirror, folder):
+def publish(mirror, folder, others=(), system="debian12"):
+    """Each of `others` is the arguments of `deb` after the folder."""
+    location = f"/compute/cuda/repos/{system}/x86_64"
     (folder / "gpg").mkdir(0o700, parents=True)
 
     def gpg(*words, text=b""):
@@ -33,8 +36,8 @@ def publish(mirror, folder):
     gpg("--quick-generate-key", "cudafix tests", "ed25519", "sign")
     keyring = {
         _KEY: gpg("--export"),
-        "/etc/apt/sources.list.d/cuda-debian12-x86_64.list": (
-            f"deb [signed-by={_KEY}] https://developer.download.nvidia.com{LOCATION}/ /\n"
+        f"/etc/apt/sources.list.d/cuda-{system}-x86_64.list": (
+            f"deb [signed-by={_KEY}] https://developer.download.nvidia.com{location}/ /\n"
         ),
         "/etc/apt/preferences.d/cuda-repository-pin-600": "Package: *\nPin: release l=NVIDIA CUDA\nPin-Priority: 600\n",
     }
@@ -43,14 +46,15 @@ def publish(mirror, folder):
         "/usr/local/cuda-12.4/version.json": '{"cuda": {"version": "12.4.1"}}',
     }
     index = ""
-    for name, version, files in (("cuda-keyring", "1.1-1", keyring), ("cuda-toolkit-12-4", "12.4.1-1", toolkit)):
-        control, content = deb(folder, name, version, files)
-        mirror.files[f"{LOCATION}/{name}_{version}_all.deb"] = content
+    packages = [("cuda-keyring", "1.1-1", keyring), ("cuda-toolkit-12-4", "12.4.1-1", toolkit), *others]
+    for name, version, *rest in packages:
+        control, content = deb(folder / version, name, version, *rest)
+        mirror.files[f"{location}/{name}_{version}_all.deb"] = content
         index += f"{control}Filename: ./{name}_{version}_all.deb\nSize: {len(content)}\nSHA256: {_sum(content)}\n\n"
     release = f"Origin: NVIDIA\nLabel: NVIDIA CUDA\nDate: {formatdate(usegmt=True)}\n"
     release += f"SHA256:\n {_sum(index.encode())} {len(index)} Packages\n"
-    mirror.files[f"{LOCATION}/Packages"] = index.encode()
-    mirror.files[f"{LOCATION}/InRelease"] = gpg("--clearsign", text=release.encode())
+    mirror.files[f"{location}/Packages"] = index.encode()
+    mirror.files[f"{location}/InRelease"] = gpg("--clearsign", text=release.encode())
     subprocess.run(["gpgconf", "--homedir", folder / "gpg", "--kill", "gpg-agent"], check=True)
 
 
