@@ -32,7 +32,7 @@ class _ToolAction(Action, frozen=True):
 
 
 class LoadModule(_ToolAction, frozen=True):
-    name: Literal["nvidia", "nvidia-uvm"]
+    name: Literal["nvidia", "nvidia-uvm", "ib_umad"]
     unload: bool = False
 
     def _command(self) -> Command:

@@ -10,6 +10,7 @@ from cudafix.solver.solution import DriverChoice
 from cudafix.solver.target import Target
 
 _FIRST_WITH_NVLINK_5 = 100  # Blackwell
+SUBNET_MANAGER = ("nvlsm", "infiniband-diags")
 
 
 def companion_packages(choice: DriverChoice, target: Target) -> list[str]:
@@ -27,7 +28,7 @@ def companion_packages(choice: DriverChoice, target: Target) -> list[str]:
 def subnet_manager_packages(gpus: Iterable[GpuModel]) -> list[str]:
     """Return what Fabric Manager needs beside it for these GPUs' NVSwitches. Only NVIDIA's repository has nvlsm."""
     if any((gpu.sm or 0) >= _FIRST_WITH_NVLINK_5 for gpu in gpus):
-        return ["nvlsm", "infiniband-diags"]
+        return list(SUBNET_MANAGER)
     return []
 
 

@@ -95,7 +95,7 @@ def test_a_branch_that_the_repository_lacks_stops_the_run_before_any_change(debi
 def test_the_branch_is_installed_under_the_name_that_it_has_and_an_upgrade_keeps_it(debian, suffix):
     system = debian(RTX_5090, [*branch(R580, suffix=suffix), *branch(R590, suffix=False)])
     before = system.debs()
-    assert system.cudafix(*REPAIR).status == 3
+    assert system.cudafix(*REPAIR).status == 0
     system.sh(f"{APT} full-upgrade")
     assert versions(system, "nvidia-open-580" if suffix else "nvidia-open", "libcuda1") == [R580, R580]
     assert system.cudafix("undo", "--yes").status == 0

@@ -137,10 +137,12 @@ def add_repository(system, mirror):
     system.sh(f"printf '[cuda]\nname=cuda\nbaseurl={address}\ngpgcheck=0\n' >/etc/yum.repos.d/cuda.repo")
 
 
-def test_the_version_lock_holds_the_metapackage_too(rocky, mirror):
+def test_the_version_lock_holds_the_metapackage_too(rocky, mirror, sandbox):
+    sandbox.sh("apt-get install -qy --no-install-recommends dnf-plugins-core >/dev/null; mkdir -p /etc/dnf/plugins")
+    settings = "[main]\nenabled=1\nlocklist=/etc/dnf/plugins/versionlock.list\n"
+    (sandbox / "/etc/dnf/plugins/versionlock.conf").write_text(settings)
+    (sandbox / "/etc/dnf/plugins/versionlock.list").write_text("")
     system = rocky(10, GTX_1080_TI, [R580, R610])
-    if system.sandbox.run("dnf", "versionlock", "--help").status:
-        pytest.skip("needs dnf-plugins-core")
     add_repository(system, mirror)
     for command in [*HoldBranch(580).commands("/"), SystemPackages("install", ("cuda-drivers",), "dnf").command()]:
         done = system.sandbox.run(*command)

@@ -96,3 +96,6 @@ class HoldBranch(PackageAction, frozen=True):
             return [inside(root, ["dnf", "module", "disable", "nvidia-driver", "--assumeyes"])]
         changes = (["reset", "nvidia-driver"], ["enable", f"nvidia-driver:{self.branch}-{self.stream}"])
         return [inside(root, ["dnf", "module", *change, "--assumeyes"]) for change in changes]
+
+    def download_commands(self, folder: str) -> list[Command]:
+        return self.commands("/")  # otherwise the machine that downloads takes the newest branch

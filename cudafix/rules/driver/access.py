@@ -15,7 +15,7 @@ from cudafix.model.snapshot import Package, Skip
 from cudafix.model.wording import count, listing
 from cudafix.rules.context import CheckContext
 from cudafix.rules.driver import state
-from cudafix.rules.driver.installed import packaged_version
+from cudafix.rules.driver.installed import driver_packages, packaged_version
 from cudafix.rules.driver.state import blocking, describe
 from cudafix.rules.libraries import origins
 
@@ -36,6 +36,7 @@ class NoFabric(Struct, frozen=True):
     package: Package | None
     is_installed: bool  # at the right version
     needs_nvlsm: bool = False  # it is yet to be installed
+    after_reboot: bool = False  # `version` is that of a driver which has been installed and not yet loaded
 
 
 def uvm_findings(context: CheckContext) -> Iterator[Finding | Skip]:
@@ -195,7 +196,13 @@ def fabric_findings(context: CheckContext) -> Iterator[Finding | Skip]:
     has_nvlsm = devices.has_nvlsm or any(package.name == "nvlsm" for package in snapshot.packages)
     needs_nvlsm = devices.needs_nvlsm and not has_nvlsm
     advice = f"Install Fabric Manager {version}, exactly the driver's version, and start it."
-    if not fits:
+    coming = _driver_after_reboot(context)
+    after_reboot = bool(packaged and coming) and packaged != coming
+    if after_reboot:
+        version, fits = coming, False
+        problem = f"Fabric Manager is {packaged}, and a reboot loads driver {coming}. It starts only if they are equal."
+        advice = f"Install Fabric Manager {coming} before you reboot."
+    elif not fits:
         problem = f"Fabric Manager is {packaged} and the driver {version}. It starts only if they are equal."
     elif runs.value:
         return
@@ -217,8 +224,16 @@ def fabric_findings(context: CheckContext) -> Iterator[Finding | Skip]:
         subject="nvidia-fabricmanager",
         evidence=(f"This machine has {switches}. Until it has set them up, CUDA fails with error 802.", problem),
         advice=advice,
-        detail=NoFabric(version, package, is_installed and fits, needs_nvlsm),
+        detail=NoFabric(version, package, is_installed and fits, needs_nvlsm, after_reboot),
     )
+
+
+def _driver_after_reboot(context: CheckContext) -> str:
+    """Return the version of an upgrade whose module and packages are in place, but which is not loaded yet."""
+    driver = context.snapshot.driver
+    on_disk = driver.on_disk.value or ""
+    is_packaged = any(packaged_version(package) == on_disk for package in driver_packages(context))
+    return on_disk if is_packaged and on_disk != driver.loaded.value else ""
 
 
 def hidden_findings(context: CheckContext) -> Iterator[Finding]:
