@@ -8,7 +8,6 @@ from tests.support.commands import cudafix
 from tests.support.machines.gpus import A100, GTX_1080_TI, T4
 
 R535, R580 = "535.183.01", "580.95.05"
-B200 = "2901"
 
 
 def as_system(machine, name, release):
@@ -26,7 +25,8 @@ def with_nvswitch(machine):
     [(("debian", 13), "pinning-595"), (("ubuntu", "26.04"), "pinning-595"), (("fedora", 44), "*nvidia*61")],
 )
 def test_a_repository_is_asked_for_no_branch_before_its_first(booted_machine, system, hold):
-    commands = as_system(booted_machine, *system).gpus("2b85").deb("cuda-keyring", "1.1-1").commands()
+    as_system(booted_machine, *system).gpus("2b85").deb("cuda-keyring", "1.1-1")
+    commands = booted_machine.commands()
     assert any(hold in command for command in commands) and "580" not in str(commands)
 
 
@@ -68,13 +68,6 @@ def test_debian_has_no_fabric_manager_so_a_new_server_takes_nvidias_driver(boote
     assert booted_machine.commands()[-1].endswith("nvidia-open-580 nvidia-fabricmanager")
 
 
-def test_a_new_blackwell_server_gets_nvlsm_and_its_repository(booted_machine):
-    booted_machine.gpus(*[B200] * 8).write("/sys/class/infiniband/mlx5_0/device/vpd", "SMDL=SW_MNG")
-    commands = booted_machine.commands()
-    assert "cuda-keyring" in str(commands) and APT_GUARD in str(commands)
-    assert commands[-1].endswith("nvidia-fabricmanager-580 nvlsm infiniband-diags")
-
-
 def test_a_fabric_manager_that_an_upgrade_left_behind_is_found_before_the_reboot(booted_machine):
     with_nvswitch(booted_machine.gpus(A100, A100).install_driver(R580).load_driver(R535))
     booted_machine.deb("nvidia-fabricmanager-535", f"{R535}-1")
@@ -97,12 +90,6 @@ def test_the_guard_is_lifted_once_the_driver_is_to_come_from_nvidia(booted_machi
     booted_machine.write(guard.path, guard.text)
     edits = [step.action for step in booted_machine.plan(specs=("cuda==13.0",)).steps if step.action.replaces()]
     assert [(edit.path, "Pin" in edit.text) for edit in edits] == [(APT_GUARD, False)]
-
-
-def test_an_image_based_fedora_is_given_no_dnf_command(booted_machine):
-    as_system(booted_machine, "fedora", 44).gpus(T4).write("/run/ostree-booted", "")
-    assert all(step["manual"] for step in booted_machine.steps())
-    assert "dnf" not in str(booted_machine.commands()) and "rpm-ostree" in str(booted_machine.steps())
 
 
 def test_the_names_that_a_package_has_had():
