@@ -213,7 +213,8 @@ def _parse_variables(assignments: list[str]) -> dict[str, str]:
                 f"--env {assignment} is not NAME=VALUE.", "For example: --env LD_LIBRARY_PATH=/usr/local/cuda/lib64"
             )
         name, _, value = assignment.partition("=")
-        variables[name] = value
+        if variables.setdefault(name, value) != value:
+            raise UsageError(f"--env sets {name} twice.", "Give one value. A list of folders is joined with colons.")
     return variables
 
 

@@ -27,7 +27,7 @@ def verify(
     ] = None,
     timeout: Annotated[
         float | None,
-        typer.Option("--timeout", metavar="SECONDS", help="For each child. Default: 60, and 300 for a framework."),
+        typer.Option("--timeout", metavar="SECONDS", help="For each child. Default: 60; a framework, 300 or more."),
     ] = None,
     json: Json = False,
     strict: Strict = False,

@@ -40,3 +40,8 @@ def counters(path: str) -> dict[str, int]:
     """Parse a file of lines such as "pswpin 12" and "Pss:  40 kB"."""
     rows = (line.split() for line in read(path).splitlines())
     return {row[0].rstrip(":"): int(row[1]) for row in rows if len(row) > 1 and row[1].isdecimal()}
+
+
+def is_gvisor(version: str) -> bool:
+    """Tell from the text of /proc/version whether the kernel is gVisor's, which always gives this date."""
+    return "#1 SMP Sun Jan 10 15:06:54 PST 2016" in version or "-gvisor " in version

@@ -1,6 +1,7 @@
 """A reader for the little of an ELF file that the loader uses. Its cost does not grow with the file's size."""
 
 import os
+import re
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -175,13 +176,13 @@ def _read_dynamic(image: _Image, segments: list[_Segment]) -> Elf:
     def text(tag: int) -> str | None:
         return image.string(strings + tags[tag]) if tag in tags else None
 
-    flags = tags.get(_DT_FLAGS_1, 0)
+    flags, soname = tags.get(_DT_FLAGS_1, 0), text(_DT_SONAME) or ""
     return Elf(
         bits=image.bits,
         machine=image.machine,
         is_program=image.kind == _ET_EXEC or bool(flags & _DF_1_PIE),
         interpreter=next((image.string(s.offset) for s in segments if s.kind == _PT_INTERP), ""),
-        soname=text(_DT_SONAME) or "",
+        soname=soname,
         needed=tuple(image.string(strings + at) for at in needed),
         rpath=text(_DT_RPATH),
         runpath=text(_DT_RUNPATH),
@@ -189,7 +190,19 @@ def _read_dynamic(image: _Image, segments: list[_Segment]) -> Elf:
         symbolic=_DT_SYMBOLIC in tags,
         versions_defined=_versions_defined(image, offset_of(tags[_DT_VERDEF]), strings) if _DT_VERDEF in tags else (),
         versions_needed=_versions_needed(image, offset_of(tags[_DT_VERNEED]), strings) if _DT_VERNEED in tags else (),
+        host_branches=_host_branches(image) if soname == "libcuda.so.1" else (),
     )
+
+
+def _host_branches(image: _Image) -> tuple[int, ...]:
+    """Read NVIDIA's note, which holds JSON such as {"CUDA version":"13.2","driver":[535,570,580]}."""
+    try:
+        section = image.section(".note.cuda.fwd_compatibility")
+    except _Damaged:  # the loader never reads sections
+        return ()
+    note = image.bytes_at(section[0], min(section[1], 4096)) if section else b""
+    listed = re.search(rb'"driver":\s*\[([^]]*)', note)
+    return tuple(map(int, re.findall(rb"\d{1,9}", listed[1]))) if listed else ()
 
 
 def _dynamic_entries(image: _Image, segments: list[_Segment]) -> tuple[dict[int, int], list[int]]:

@@ -42,6 +42,7 @@ class Elf(Struct, frozen=True, omit_defaults=True):
     symbolic: bool = False
     versions_defined: tuple[str, ...] = ()
     versions_needed: tuple[tuple[str, str], ...] = ()  # (library, version), without the weak ones
+    host_branches: tuple[int, ...] = ()  # the driver branches that a forward-compatibility libcuda says it runs on
 
     @property
     def abi(self) -> tuple[int, int]:

@@ -159,6 +159,19 @@ class Assignment(Struct, kw_only=True):
     module: str = ""
 
 
+class EnvironmentModule(Struct, frozen=True, kw_only=True):
+    """What `module load` can load."""
+
+    name: str  # "cuda/11.2"
+    library_folders: tuple[str, ...]  # those that it adds to LD_LIBRARY_PATH
+    is_loaded: bool = False
+
+    @property
+    def family(self) -> str:
+        """Return the name without its version. One module of a family is loaded at a time."""
+        return self.name.rpartition("/")[0] or self.name
+
+
 class Symptom(Struct, kw_only=True):
     """A message from a log or a paste."""
 
@@ -212,6 +225,7 @@ class Snapshot(Struct, kw_only=True):
     late_assignments: list[Assignment] = []  # those that run after cudafix's block in an activation script
     numpy_builds: list[NumpyBuild] = []  # looked for only where NumPy 2 is installed
     broken_imports: list[BrokenImport] = []
+    environment_modules: list[EnvironmentModule] = []  # those that have GPU libraries
 
     def wheel(self, name: str) -> Package | None:
         """Return the installed distribution that Python would find under this normalised name."""

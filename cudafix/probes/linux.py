@@ -18,6 +18,7 @@ from cudafix.probes.activation import probe_late_assignments
 from cudafix.probes.base import Running
 from cudafix.probes.environments import probe_other_environments
 from cudafix.probes.hardware import probe_hardware
+from cudafix.probes.nixos import loader_settings_for
 from cudafix.probes.packages import probe_packages
 from cudafix.probes.process import probe_process
 from cudafix.probes.programs import probe_program
@@ -48,7 +49,9 @@ class LinuxProbes:
         return relevant_variables(self._host)
 
     def python(self, asked: str, asked_by: str) -> Fact[PythonEnvironment]:
-        return probe_python(self._host, asked, asked_by)
+        python = probe_python(self._host, asked, asked_by)
+        self._use_loader_of(python.value.interpreter if python.value else "/bin/sh")
+        return python
 
     def packages(self, python: PythonEnvironment | None) -> list[Package]:
         return probe_packages(self._host, python)
@@ -63,6 +66,10 @@ class LinuxProbes:
     def startup_settings(self) -> None:
         self.snapshot.assignments = probe_assignments(self._host, self.snapshot.python.value)
         self.snapshot.late_assignments = probe_late_assignments(self._host, self.snapshot.python.value)
+        if self._host.variables.get("MODULEPATH"):
+            from cudafix.probes.environment_modules import probe_environment_modules
+
+            self.snapshot.environment_modules = probe_environment_modules(self._host)
 
     def compilers(self) -> None:
         host, matrix, snapshot = self._host, self._matrix, self.snapshot
@@ -90,10 +97,17 @@ class LinuxProbes:
             self.snapshot.skipped.append(Skip("caffe.gpu-build-without-gpu", str(error)))
 
     def program(self, asked: str) -> list[Workload]:
+        if not self.snapshot.python.value:
+            self._use_loader_of(self._host.meant_by(asked))
         return [probe_program(self._host, self._matrix, self.snapshot, asked)]
 
     def other_environments(self) -> list[OtherEnvironment]:
         return probe_other_environments(self._host, self.snapshot.python.value)
+
+    def _use_loader_of(self, program: str) -> None:
+        system = self.snapshot.system
+        if system.distribution == "nixos":
+            system.loader = loader_settings_for(self._host, system.loader, program)
 
     def _nvcc_in(self, toolkit: str) -> Nvcc | None:
         return nvcc_at(self._host, f"{toolkit}/bin/nvcc", self.snapshot.building.nvccs)

@@ -15,6 +15,7 @@ from cudafix.model.errors import Unknown
 from cudafix.model.facts import known, unknown
 from cudafix.model.package_managers import MANAGERS
 from cudafix.model.snapshot import LoaderSettings, System, User
+from cudafix.probes.nixos import store_loader
 
 _LOADERS = ("/lib64/ld-linux-x86-64.so.2", "/lib/ld-linux-aarch64.so.1", "/lib64/ld64.so.2")
 _OS_RELEASE = ("/etc/os-release", "/usr/lib/os-release")
@@ -42,7 +43,8 @@ def probe_system(host: Host) -> System:
     # No overlay can change the tables of systems, so the shipped matrix is the right one.
     manager = MANAGERS.get(compat_matrix.load().identify(name, release, like, base_label).manager)
     kernel = host.text("/proc/sys/kernel/osrelease").strip()
-    loader_path = next(filter(host.files.is_file, _LOADERS), "")
+    loaders = (store_loader(host), *_LOADERS) if name == "nixos" else _LOADERS  # its /lib64 holds a stand-in
+    loader_path = next(filter(host.files.is_file, filter(None, loaders)), "")
     loader = host.read(loader_path, 1 << 22) if loader_path else b""
     version = _glibc_version(host, loader_path, loader)
     settings = _loader_settings(host, loader_path, loader, version)

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from compat_matrix import coverage
 from cudafix.loader.process import ProcessModel
 from cudafix.model.errors import Unknown
 from cudafix.model.libraries import DRIVER_API
 from cudafix.model.snapshot import DlopenCall, Workload
 from cudafix.model.wording import count
 from cudafix.rules.context import CheckContext
+from cudafix.rules.packages.subjects import capabilities
 from cudafix.verify import bandwidth, busy, frameworks, libraries
 from cudafix.verify.caffe import run_caffe
 from cudafix.verify.driver_child import COUNT
@@ -18,7 +20,8 @@ from cudafix.verify.results import Device, Results, run_child, script
 from cudafix.verify.stages import Attempt, Stage, fault_of
 
 DRIVER_SECONDS = 60.0
-FRAMEWORK_SECONDS = 300.0  # a first import from a network disk, or compiling PTX for a newer GPU, takes minutes
+FRAMEWORK_SECONDS = 300.0  # a first import from a network disk takes minutes
+COMPILING_SECONDS = 1800.0  # TensorFlow warns that compiling its PTX for a newer GPU may take this long
 
 
 @dataclass
@@ -144,7 +147,7 @@ class Runner:
         return attempt
 
     def _run_workload(self, workload: Workload, gpus: int, variables: Mapping[str, str]) -> Results:
-        seconds, python = self.seconds or FRAMEWORK_SECONDS, self.context.snapshot.python.value
+        seconds, python = self.seconds or framework_seconds(self.context, workload), self.context.snapshot.python.value
         if workload.name != "caffe":
             assert python, "a framework's package lies in an environment"
             windows = self.context.snapshot.windows
@@ -154,3 +157,9 @@ class Runner:
         if not workload.program:
             return Results(error="its `caffe` program is not built; `make tools` builds it")
         return run_caffe(workload.program, range(gpus), variables, seconds)
+
+
+def framework_seconds(context: CheckContext, workload: Workload) -> float:
+    """Return how long a framework may take, which is far longer where the driver must first compile all its kernels."""
+    coverages = [coverage(workload.architectures.value or (), sm) for sm in capabilities(context)]
+    return COMPILING_SECONDS if "ptx" in coverages else FRAMEWORK_SECONDS

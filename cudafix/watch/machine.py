@@ -17,6 +17,8 @@ class MachineMeter:
     def __init__(self) -> None:
         self._times = psutil.cpu_times(percpu=True)
         self._traffic = _traffic()
+        # gVisor spreads the time evenly over the cores, so one that is busy never shows.
+        self._tells_cores_apart = not procfs.is_gvisor(procfs.read(procfs.proc("version")))
 
     def read(self, span: float) -> MachineReading:
         """Return the machine's load since the last call, which was `span` seconds ago."""
@@ -40,7 +42,7 @@ class MachineMeter:
         reading = MachineReading(
             cores=tuple(cores),
             cpu=sum(cores) / len(cores),
-            busiest_core=max(cores),
+            busiest_core=max(cores) if self._tells_cores_apart else None,
             disk_wait=sum(waits) if procfs.IS_LINUX else None,
             disk_read=rate("pgpgin"),
             disk_written=rate("pgpgout"),

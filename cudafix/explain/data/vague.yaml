@@ -20,7 +20,8 @@ smi-cannot-reach-driver: &not-loaded
     - driver.nouveau
     - wsl.linux-driver-installed
   follows: &any-driver-fault
-    [driver.*, wsl.*, container.*, gpu.absent, gpu.switched-off, gpu.fell-off-bus, gpu.xid, gpu.device-problem]
+    [driver.*, wsl.*, container.*, gpu.absent, gpu.switched-off, gpu.fell-off-bus, gpu.xid, gpu.device-problem,
+    gpu.mig-unconfigured]
   test: sudo modprobe nvidia
   reading: >-
     "not found" means that it is not built or not installed; "Key was rejected", Secure Boot; "No such device", nouveau.

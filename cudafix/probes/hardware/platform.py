@@ -7,9 +7,9 @@ import re
 from collections.abc import Sequence
 
 from compat_matrix.architectures import TEGRA_SMS
+from cudafix.host import procfs
 from cudafix.host.machine import Host
 from cudafix.model.hardware import ContainerHost, ContainerKind, Gpu, GraphicsSwitch, Platform, SlurmRole
-from cudafix.model.patterns import regex
 from cudafix.probes.hardware.cdi import probe_cdi
 from cudafix.probes.hardware.reading import system_program
 
@@ -32,13 +32,11 @@ _OTHER_CONTAINERS = ("ENROOT_PID", "CH_RUNNING", "SHIFTER_RUNTIME")
 # Where NVIDIA's GPU Operator, and GKE's installer, keep a node's driver.
 _FOR_PODS = ("/run/nvidia/driver/usr/bin/nvidia-smi", "/home/kubernetes/bin/nvidia/bin/nvidia-smi")
 _IMAGE_ROOT = re.compile(r"^(?:\S+ ){4}/ .* - overlay .*/(?:docker|containerd|buildkit|containers)/", re.M)
-# gVisor gives a made-up kernel, always with this date.
-_GVISOR = regex(r"-gvisor |#1 SMP Sun Jan 10 15:06:54 PST 2016")
 _CONTAINER_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "NVIDIA_DRIVER_CAPABILITIES", "NCCL_SHM_DISABLE")
 
 
 def probe_platform(host: Host, kernel: str, gpus: Sequence[Gpu]) -> Platform:
-    is_gvisor = bool(_GVISOR.search(host.text("/proc/version")))
+    is_gvisor = procfs.is_gvisor(host.text("/proc/version"))
     platform = Platform(
         container=_container(host) or ("other" if is_gvisor else ""),
         is_gvisor=is_gvisor,

@@ -21,6 +21,7 @@ from cudafix.remedies.libraries.search_path import is_cuda_only, would_harm
 from cudafix.remedies.steps import by_hand, fixing, on_path, parts_of, reinstall
 from cudafix.remedies.variables import change_variable
 from cudafix.rules.context import CheckContext
+from cudafix.rules.libraries.environment_modules import module_command, replaced_by
 from cudafix.rules.libraries.library_dirs import only_root_writes
 from cudafix.rules.libraries.missing import Missing, NotOnPath, Unreadable
 from cudafix.rules.packages.replacements import to_be_replaced
@@ -94,8 +95,13 @@ _OUR_CONFIGURATION = "/etc/ld.so.conf.d/zz-cudafix.conf"
 
 def for_not_on_path(context: CheckContext, finding: Finding, fault: NotOnPath) -> Iterator[Step]:
     """Add the folders to ld.so.conf where that is ours to do and harmless, or else to LD_LIBRARY_PATH."""
+    if fault.modules and is_safe_fix(context, finding, [_effect_of_modules(context, finding, fault)]):
+        names = listing(module.name for module in fault.modules)
+        reason = f"That supplies {listing(fault.names)}. It lasts for this shell, so put it in your job scripts too."
+        yield by_hand(finding, f"Load {names}", reason, *(module_command(context, module) for module in fault.modules))
+        return
     for_environment = edit_library_path(context, finding, fault)
-    may_be_cached = all(_may_be_cached(context, folder) for folder in fault.folders)
+    may_be_cached = not fault.modules and all(_may_be_cached(context, folder) for folder in fault.folders)
     if may_be_cached and (context.snapshot.user.uid == 0 or not activation_scripts(context)):
         for_system = _ld_so_conf_steps(context, finding, fault)
         if is_safe_fix(context, finding, for_system):
@@ -105,6 +111,14 @@ def for_not_on_path(context: CheckContext, finding: Finding, fault: NotOnPath) -
         yield for_environment
     else:
         yield would_harm(finding)
+
+
+def _effect_of_modules(context: CheckContext, finding: Finding, fault: NotOnPath) -> Step:
+    """Return what loading the modules would do to LD_LIBRARY_PATH, as a step to simulate."""
+    former = filter(None, (replaced_by(context, module) for module in fault.modules))
+    dropped = tuple(folder for module in former for folder in module.library_folders)
+    added = tuple(folder for module in reversed(fault.modules) for folder in module.library_folders)
+    return change_variable(context, finding, VariableEdit("LD_LIBRARY_PATH", drop=dropped, prepend=added), "")
 
 
 def _ld_so_conf_steps(context: CheckContext, finding: Finding, fault: NotOnPath) -> list[Step]:
@@ -132,6 +146,8 @@ def _may_be_cached(context: CheckContext, folder: str) -> bool:
 
     Every program trusts the cache, so only a folder that root alone can write to belongs in it.
     """
+    if context.snapshot.system.distribution == "nixos":  # its loaders read no cache
+        return False
     if re.search(r"[#=\n]|/(site|dist)-packages/", folder) or not is_cuda_only(context, folder):
         return False
     return only_root_writes(context, folder)

@@ -9,7 +9,6 @@ from msgspec import Struct
 from cudafix.faults import new_finding
 from cudafix.model.findings import Finding, Severity
 from cudafix.model.libraries import DRIVER_API, stem
-from cudafix.model.patterns import regex
 from cudafix.model.versions import numbers
 from cudafix.model.wording import listing
 from cudafix.rules.context import CheckContext
@@ -23,7 +22,6 @@ from cudafix.rules.libraries.origins import how_reached
 
 _NVML_MISMATCH = 18
 _REBOOT_IF_UPDATED = "Reboot, if the driver was updated since this machine started."
-_CONSUMER = regex(r"GeForce|GTX|TITAN|\bRTX [2-9]0[5-9]0\b")
 
 
 class Mismatch(Struct, frozen=True):
@@ -172,30 +170,4 @@ def mixed_findings(context: CheckContext) -> Iterator[Finding]:
         values={"sources": listing(sources)},
         advice=advice,
         detail=Mixed() if runfile else None,
-    )
-
-
-def compat_findings(context: CheckContext) -> Iterator[Finding]:
-    """Report a forward-compatibility libcuda that loads where it cannot work."""
-    snapshot = context.snapshot
-    host = snapshot.driver.loaded.value or snapshot.driver.stated
-    libraries = state.driver_libraries(context)
-    compat = next((library for library in libraries if library.is_compat and library.version), None)
-    if not compat or host in ("", "none", compat.version) or snapshot.platform.kind == "jetson":
-        return
-    consumer = [gpu for gpu in snapshot.gpus.value or () if _CONSUMER.search(gpu.name)]
-    if numbers(compat.version) < numbers(host):
-        why = f"It is older than the driver, {host}, so CUDA fails with error 803."
-    elif consumer:
-        why = f"It works only on data-centre GPUs. On {state.named(consumer)}, CUDA fails with error 804."
-    else:
-        return
-    yield new_finding(
-        "driver.compat-misused",
-        severity="error",
-        subject=compat.real,
-        evidence=(f"The loader takes {compat.real}.", why, *how_reached(context, compat.taken)),
-        advice=f"Take the compat folder off the library search path, so that the libcuda of driver {host} loads.",
-        explains=("driver.too-old", "driver.minor-compatibility"),
-        detail=WrongCopy(compat),
     )

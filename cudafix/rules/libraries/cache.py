@@ -25,7 +25,7 @@ class StaleCache(Struct, frozen=True):
 def cache_findings(context: CheckContext) -> list[Finding]:
     """Compare the cache with the one that ldconfig would write now."""
     files, settings = context.files, context.snapshot.system.loader
-    if not settings.is_glibc:
+    if not settings.is_glibc or context.snapshot.system.distribution == "nixos":  # neither reads a cache
         return []
     cached = _cached_sonames(context)
     fresh = answers(predict_cache(files, settings, admit=is_gpu_library), settings.subfolders)

@@ -8,7 +8,7 @@ from cudafix.model.hardware import PASSTHROUGH
 from cudafix.model.libraries import DRIVER_API, is_driver_library
 from cudafix.model.wording import listing
 from cudafix.rules.context import CheckContext, Dependency, ElfDependency, LookupT, cached_per_context
-from cudafix.rules.libraries.library_dirs import cached_folders
+from cudafix.rules.libraries.library_dirs import NIXOS_FOLDER, cached_folders
 
 UNUSED = "Nothing that was judged here loads it."
 
@@ -31,6 +31,8 @@ def _is_libcuda_expected(context: CheckContext, dependency: ElfDependency) -> bo
     snapshot = context.snapshot
     if snapshot.hardware_is_stated:
         return False
+    if not dependency.workload.name and context.files.is_file(f"{NIXOS_FOLDER}/{DRIVER_API}"):
+        return False  # Nix's own programs have that folder in their RUNPATH
     if not snapshot.platform.serves and any(gpu.held_by not in PASSTHROUGH for gpu in snapshot.gpus.value or ()):
         return True
     is_linked = dependency.name in dependency.lookup.requester.elf.needed

@@ -17,6 +17,7 @@ from cudafix.model.versions import cudnn_in_header, numbers
 from cudafix.rules.context import CheckContext, cached_per_context
 
 WSL_FOLDER = "/usr/lib/wsl"
+NIXOS_FOLDER = "/run/opengl-driver/lib"  # a symlink into the store, whose target changes with each driver
 
 _STAFF_GID = 50
 _SYSTEM_FOLDERS = ("/usr/lib", "/usr/lib32", "/usr/lib64", "/usr/lib/*-linux-gnu", "/usr/local/lib")
@@ -25,6 +26,7 @@ _DRIVER_SUBFOLDERS = ("", "/nvidia*", "/nvidia*/*", "/vdpau")
 _EXTRA_FOLDERS = (
     "/usr/local/nvidia/lib64",
     "/usr/lib64-nvidia",  # Colab
+    NIXOS_FOLDER,
     "/opt/*cudnn*/lib*",
     "/usr/local/*cudnn*/lib*",
     "/opt/*[Tt]ensor[Rr][Tt]*/lib*",

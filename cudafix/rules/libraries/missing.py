@@ -11,14 +11,23 @@ from cudafix.faults import new_finding
 from cudafix.loader.process import Lookup
 from cudafix.model.findings import Finding
 from cudafix.model.libraries import DRIVER_API, is_driver_library, is_gpu_library, stem, suffix
-from cudafix.model.snapshot import Package, Workload
+from cudafix.model.snapshot import EnvironmentModule, Package, Workload
 from cudafix.model.versions import numbers, release
 from cudafix.model.wording import capitalised, count, listing
 from cudafix.rules.context import CheckContext, ElfDependency
 from cudafix.rules.driver.installed import installed_versions, is_stub
 from cudafix.rules.libraries.cache import StaleCache, cache_findings
+from cudafix.rules.libraries.environment_modules import Offer, choose_modules, module_command
 from cudafix.rules.libraries.failures import effect_of, failures, names_of, workloads_of
-from cudafix.rules.libraries.library_dirs import copies, library_paths, near_misses, toolkit_of, version_of
+from cudafix.rules.libraries.library_dirs import (
+    NIXOS_FOLDER,
+    copies,
+    is_in_environment,
+    library_paths,
+    near_misses,
+    toolkit_of,
+    version_of,
+)
 from cudafix.rules.libraries.links import LinkFault, link_findings
 from cudafix.rules.libraries.own_binaries import (
     is_misled_by_override,
@@ -34,6 +43,7 @@ from cudafix.rules.libraries.toolkit_link import toolkit_link_findings
 class NotOnPath(Struct, frozen=True):
     folders: tuple[str, ...]
     names: tuple[str, ...]
+    modules: tuple[EnvironmentModule, ...] = ()  # those that would add the folders
 
 
 class Missing(Struct, frozen=True):
@@ -52,7 +62,11 @@ def missing_findings(context: CheckContext) -> Iterator[Finding]:
     """Report the libraries that are not found, grouped by workload and by what would supply them."""
     elsewhere: dict[str, list[tuple[ElfDependency, str]]] = {}
     absent: dict[tuple[str, str], list[ElfDependency]] = {}
-    for dependency in _unexplained_failures(context):
+    failed = _unexplained_failures(context)
+    for finding, supplied in _in_modules(context, failed):
+        failed = [dependency for dependency in failed if dependency not in supplied]
+        yield finding
+    for dependency in failed:
         unreadable = _unreadable_candidate(dependency)
         if unreadable:
             yield _unreadable(dependency, unreadable)
@@ -75,6 +89,36 @@ def missing_findings(context: CheckContext) -> Iterator[Finding]:
         yield _missing(context, dependencies)
     yield from _lost_cudnn_parts(context)
     yield from _root_only(context)
+
+
+def _in_modules(context: CheckContext, failed: list[ElfDependency]) -> Iterator[tuple[Finding, list[ElfDependency]]]:
+    """Yield a finding for each workload whose libraries are one `module load` away, with the loads that it covers."""
+    if not context.snapshot.environment_modules:
+        return
+    by_workload: dict[str, list[ElfDependency]] = {}
+    for dependency in failed:
+        if _is_for_the_site_to_supply(context, dependency):
+            by_workload.setdefault(dependency.workload.name, []).append(dependency)
+    for dependencies in by_workload.values():
+        offers = choose_modules(context, dependencies)
+        paths: Offer = {name: path for offer in offers.values() for name, path in offer.items()}
+        found = [(dependency, paths[dependency.name]) for dependency in dependencies if dependency.name in paths]
+        if not found:
+            continue
+        finding = _not_on_path(context, found, tuple(offers))
+        commands = listing(f"`{' '.join(module_command(context, module))}`" for module in offers)
+        advice = f"Run {commands}, and put that in your job scripts. Nothing needs installing."
+        yield replace(finding, advice=advice), [dependency for dependency, _ in found]
+
+
+def _is_for_the_site_to_supply(context: CheckContext, dependency: ElfDependency) -> bool:
+    """Tell whether a library is searched for by name, and neither is nor was in the Python environment."""
+    if "/" in dependency.lookup.name or _unreadable_candidate(dependency) or _lost_by(context, dependency):
+        return False
+    if is_unshipped_variant(context, dependency) or is_misled_by_override(context, dependency):
+        return False
+    copy = _best_copy(context, dependency)
+    return not (copy and is_in_environment(context, copy))
 
 
 def _lost_cudnn_parts(context: CheckContext) -> Iterator[Finding]:
@@ -206,9 +250,11 @@ def _lost_by(context: CheckContext, dependency: ElfDependency) -> Package | None
     return None
 
 
-def _not_on_path(context: CheckContext, found: list[tuple[ElfDependency, str]]) -> Finding:
+def _not_on_path(
+    context: CheckContext, found: list[tuple[ElfDependency, str]], modules: tuple[EnvironmentModule, ...] = ()
+) -> Finding:
     dependencies = [dependency for dependency, _ in found]
-    folders = tuple(dict.fromkeys(posixpath.dirname(path) for _, path in found))
+    folders = tuple(dict.fromkeys(_lasting_name(context, posixpath.dirname(path)) for _, path in found))
     names = names_of(dependencies)
     what = f"{names[0]} is" if len(names) == 1 else f"{len(names)} libraries are"
     verb, those = ("is", "that folder") if len(folders) == 1 else ("are", "those folders")
@@ -225,8 +271,13 @@ def _not_on_path(context: CheckContext, found: list[tuple[ElfDependency, str]]) 
         advice=f"Add {those} to LD_LIBRARY_PATH. Nothing needs installing.",
         workloads=workloads_of(dependencies),
         libraries=names,
-        detail=NotOnPath(folders, names),
+        detail=NotOnPath(folders, names, modules),
     )
+
+
+def _lasting_name(context: CheckContext, folder: str) -> str:
+    is_nixos_driver = folder.startswith("/nix/store/") and context.files.real(NIXOS_FOLDER) == folder
+    return NIXOS_FOLDER if is_nixos_driver else folder
 
 
 def _missing(context: CheckContext, dependencies: list[ElfDependency]) -> Finding:

@@ -3,6 +3,7 @@
 import pytest
 
 import compat_matrix
+from cudafix.host import procfs
 from cudafix.host.machine import Host
 from cudafix.model.facts import known
 from cudafix.model.hardware import Gpu, Nvml
@@ -12,8 +13,10 @@ from cudafix.probes.hardware import probe_hardware
 from cudafix.probes.hardware.kernel_log import kernel_symptoms
 from cudafix.probes.nvml import ask_nvml
 from cudafix.rules.engine import diagnose
+from cudafix.verify.runner import framework_seconds
+from cudafix.watch.machine import MachineMeter
 from tests.support.machines import judged
-from tests.support.machines.gpus import A100, GTX_1080_TI, RTX_4090, T4, V100
+from tests.support.machines.gpus import A100, GTX_1080_TI, RTX_4090, RTX_5090, T4, V100
 from tests.support.machines.linux import DRIVER
 from tests.support.machines.linux_parts import FROM_VOLTA
 
@@ -212,3 +215,17 @@ def test_explain_here_agrees_with_dockers_complaint(loaded_t4):
     loaded_t4.write("/usr/bin/dockerd", "")
     said = loaded_t4.run("explain", "--here", 'could not select device driver "" with capabilities: [[gpu]]').words
     assert "This machine agrees" in said and "does not show" not in said
+
+
+@pytest.mark.parametrize(("card", "seconds"), [(T4, 300), (RTX_5090, 1800)])
+def test_verify_waits_for_a_build_that_has_only_ptx(machine, card, seconds):
+    machine.gpus(card).venv()
+    machine.torch(architectures="sm_75 sm_90 compute_90")
+    context = machine.context()
+    assert framework_seconds(context, context.snapshot.workloads[0]) == seconds
+
+
+def test_watch_names_no_busiest_core_under_gvisor(monkeypatch):
+    assert MachineMeter().read(1).busiest_core is not None or procfs.is_gvisor(procfs.read("/proc/version"))
+    monkeypatch.setattr(procfs, "read", lambda path: GVISOR)
+    assert MachineMeter().read(1).busiest_core is None
