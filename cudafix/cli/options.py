@@ -206,7 +206,7 @@ def with_offline(request: Request, folder: str) -> Request:
 
 
 def _parse_variables(assignments: list[str]) -> dict[str, str]:
-    variables = {}
+    variables: dict[str, str] = {}
     for assignment in assignments:
         if not re.match(r"[A-Za-z_]\w*=", assignment):
             raise UsageError(

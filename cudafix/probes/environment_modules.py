@@ -86,7 +86,7 @@ def _lua_value(expression: str, variables: dict[str, str]) -> str:
     return value.replace("/:", "")  # Spack gives the separator as a last argument
 
 
-def _tcl_value(word: str, variables: dict[str, str]) -> str:
-    if word.startswith("{"):
-        return word.strip("{}")
-    return re.sub(r"\$\{?(\w+)\}?", lambda found: variables.get(found[1], _NOT_KNOWN), word.strip('"'))
+def _tcl_value(expression: str, variables: dict[str, str]) -> str:
+    if expression.startswith("{"):
+        return expression.strip("{}")
+    return re.sub(r"\$\{?(\w+)\}?", lambda found: variables.get(found[1], _NOT_KNOWN), expression.strip('"'))

@@ -35,6 +35,11 @@ def write(folder, **files):
         (folder / name.replace("__", ".")).write_text(f"{text}\n")
 
 
+def test_the_drivers_reserve_is_not_counted_as_used(nvml, reader):
+    nvml.set({"memory": 4200, "reserved": 200})
+    assert reader.read()[0].memory == 4000
+
+
 def test_a_card_is_read_in_our_units_and_what_it_lacks_is_unknown(nvml, reader):
     nvml.set({"load": 38, "milliwatts": 101500, "reasons": 0x48, "computing": "7:900:30 8:50:0", "drawing": "9:20:0"})
     (gpu,) = reader.read()

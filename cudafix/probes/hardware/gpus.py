@@ -78,6 +78,8 @@ def identify_gpus(host: Host, on_bus: list[Gpu], nvml: Nvml | None, platform: Pl
     for gpu in on_bus:  # the driver knows cards that are newer than the matrix
         if model := next((other for other in reported if other.pci_id == gpu.pci_id), None):
             gpu.name, gpu.sm = model.name.removeprefix("NVIDIA "), model.sm
+        if same := next((other for other in reported if other.slot[:-2] == gpu.slot[:-2]), None):
+            gpu.mig_instances, gpu.lacks_licence = same.mig_instances, same.lacks_licence
     if on_bus and platform.container:
         return _given_to_container(host, on_bus, nvml)
     if on_bus:

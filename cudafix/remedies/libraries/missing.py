@@ -97,7 +97,7 @@ def for_not_on_path(context: CheckContext, finding: Finding, fault: NotOnPath) -
     """Add the folders to ld.so.conf where that is ours to do and harmless, or else to LD_LIBRARY_PATH."""
     if fault.modules and is_safe_fix(context, finding, [_effect_of_modules(context, finding, fault)]):
         names = listing(module.name for module in fault.modules)
-        reason = f"That supplies {listing(fault.names)}. It lasts for this shell, so put it in your job scripts too."
+        reason = f"{finding.summary}. {finding.advice}"
         yield by_hand(finding, f"Load {names}", reason, *(module_command(context, module) for module in fault.modules))
         return
     for_environment = edit_library_path(context, finding, fault)
