@@ -1,5 +1,6 @@
 """What a step does, as data. A new action joins `AnyAction`, so that saved plans and the root process can read it."""
 
+from cudafix.actions.alternatives import ChangeAlternative, MarkPackages
 from cudafix.actions.base import Manual
 from cudafix.actions.building import BuildPackage
 from cudafix.actions.driver import DriverAction
@@ -19,6 +20,8 @@ AnyAction = (
     | WriteText
     | RefreshCache
     | SelectAlternative
+    | ChangeAlternative
+    | MarkPackages
     | ChangeVariables
     | PythonPackages
     | BuildPackage

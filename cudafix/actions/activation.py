@@ -28,6 +28,11 @@ def with_edits(scripts: Mapping[str, str], edits: Sequence[VariableEdit]) -> dic
     return edited
 
 
+def without_blocks(text: str) -> str:
+    """Return a script with its blocks emptied. The marks stay, and so the blocks keep their places."""
+    return re.sub(r"(?ms)^(# >>> cudafix( undo)? >>>\n).*?^(?=# <<< cudafix)", r"\1", text)
+
+
 def _with_block(text: str, label: str, lines: Sequence[str], at: int | None = None) -> str:
     """Add the lines that the block lacks, keeping those of earlier repairs. A new block goes at `at`, or at the end."""
     start, end = f"# >>> cudafix{label} >>>\n", f"# <<< cudafix{label} <<<\n"

@@ -98,7 +98,7 @@ def _report_and_exit(
     command: str, request: Request, result: Result, outcome: Outcome, done: list[str], consent: Consent
 ) -> NoReturn:
     report(command, request, result, outcome, done, json=consent.json)
-    if done and result.status == console.OK and not result.left.steps and not consent.json:
+    if done and result.status == console.OK and not (result.left.steps or consent.json or request.job):
         console.leave(_offer_verification(request, result, consent))
     console.leave(result.status)
 
@@ -221,10 +221,25 @@ def _check_again(request: Request, planned: Planned, outcome: Outcome) -> Result
             repair = make_plan(replace(planned.request, specs=(), requirement_files=()), context)
             if repair.steps and not repair.automatic:
                 left = repair
+    elif request.job == "use" and context.snapshot.python.value:
+        activated = as_activated(context)
+        if activated is not context:
+            activation = activation_command(context.snapshot.python.value, on_windows=False)
+        context = activated
     diagnosis = diagnose(context, request.selection)
-    status = _status_after(outcome, diagnosis, left, is_for_stack=request.is_for_stack)
+    if request.job:
+        status = _status_after_job(outcome, left)
+    else:
+        status = _status_after(outcome, diagnosis, left, is_for_stack=request.is_for_stack)
     judged = judged_workloads(context, request.selection)
     return Result(diagnosis, left, status, context.snapshot.python.value, judged, activation)
+
+
+def _status_after_job(outcome: Outcome, left: Plan) -> int:
+    """`use` and `remove` answer for their own steps, not for the machine's other faults."""
+    if outcome.failure or left.conflicts or (left.automatic and not outcome.for_administrator):
+        return console.FAILED
+    return console.WAITING if left.steps else console.OK
 
 
 def _status_after(outcome: Outcome, diagnosis: Diagnosis, left: Plan, *, is_for_stack: bool) -> int:

@@ -25,6 +25,9 @@ def next_command(command: str, request: Request) -> str:
         words += _option("--python-version", request.python_version)
         words += _option("--as-of", request.as_of)
         words += ["--relax"] if request.relax else []
+    if name == request.job:
+        words += request.job_specs
+        words += ["--system"] if request.for_system else []
     if name != "check":
         words += _option("--offline", request.offline)
     return _quoted(words + _machine_options(request))

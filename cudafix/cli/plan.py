@@ -122,7 +122,7 @@ def _check_options(request: Request, form: Format, out: str) -> None:
 
 
 def _executing_command(request: Request) -> str:
-    return "install" if request.is_for_stack else "repair"
+    return request.job or ("install" if request.is_for_stack else "repair")
 
 
 def show_planned(made: "Plan", request: Request, to_go_ahead: str) -> None:
@@ -138,6 +138,8 @@ def show_planned(made: "Plan", request: Request, to_go_ahead: str) -> None:
         show_downloads(page, made, request.offline)
     if made.steps:
         _show_what_next(page, made, request, to_go_ahead)
+    elif request.job and not made.conflicts:
+        page.good("Nothing to change.")
     elif not made.conflicts:
         page.good("This is installed already." if request.is_for_stack else "Nothing to fix in what could be checked.")
     console.show(page)
@@ -159,7 +161,7 @@ def _show_what_next(page: Page, made: "Plan", request: Request, to_go_ahead: str
         sentence = f"{describe_steps(made)} Nothing has been changed. When that disruption is acceptable:"
         console.suggest(page, sentence, next_command(command, replace(request, allow_disruption=True)))
     else:
-        afterwards = "install" if request.is_for_stack else "check"
+        afterwards = request.job or ("install" if request.is_for_stack else "check")
         console.suggest(page, f"{describe_steps(made)} Afterwards:", next_command(afterwards, request))
 
 

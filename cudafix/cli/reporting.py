@@ -20,7 +20,7 @@ from cudafix.model.wording import count
 from cudafix.rules.scope import Judged
 from cudafix.ui.findings import diagnosis_data, show_findings, tally
 from cudafix.ui.page import Page
-from cudafix.ui.plans import plan_data, show_steps
+from cudafix.ui.plans import plan_data, show_plan, show_steps
 from cudafix.ui.scope import qualifier, scope_data, show_scope
 
 
@@ -66,6 +66,8 @@ def _show_what_is_left(
         if has_manual_steps and not outcome.failure:
             _show_steps_left(page, result.left, request.root, outcome, has_script=bool(script))
         _show_how_to_continue(page, next_command(command, request), request, result, outcome, script)
+    elif request.job:
+        _show_end_of_job(page, request, result, has_run=bool(outcome.run_id))
     elif request.is_for_stack and result.left.automatic:
         page.prose("Checked again: these steps ran, but did not bring all that they should have:", style="strong")
         show_steps(page, result.left.steps, request.root)
@@ -73,6 +75,23 @@ def _show_what_is_left(
         console.suggest(page, sentence, next_command("check", about))
     else:
         _show_verdict(page, about, result, has_run=bool(outcome.run_id))
+
+
+def _show_end_of_job(page: Page, request: Request, result: Result, *, has_run: bool) -> None:
+    left = result.left
+    if left.steps or left.conflicts:
+        page.prose("Checked again: the steps ran, but this is left:", style="strong")
+        show_plan(page, left)
+        return
+    for note in left.notes:
+        if note.kind != "outcome":
+            page.prose(note.text, 2, lead="-")
+    state = " ".join(note.text for note in left.notes if note.kind == "outcome")
+    page.gap()
+    page.good(f"Checked again: {state}" if has_run else f"Nothing to change: {state}")
+    remaining = tally(result.diagnosis)
+    if remaining:
+        console.suggest(page, f"A check finds {remaining}:", next_command("check", request))
 
 
 def _show_steps_left(page: Page, left: Plan, root: str, outcome: Outcome, *, has_script: bool) -> None:
@@ -106,7 +125,7 @@ def _show_how_to_continue(
     elif outcome.failure:
         when = "Once that is put right"
     remaining = tally(result.diagnosis)
-    left_over = f"{remaining} left. " if remaining and not request.is_for_stack else ""
+    left_over = f"{remaining} left. " if remaining and not (request.is_for_stack or request.job) else ""
     console.suggest(page, f"{left_over}{when}, carry on with:", again)
 
 

@@ -4,8 +4,10 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
+from cudafix.actions.nvidia.removal import PutBack
 from cudafix.execution.environments.transaction import kept_bytes, release
-from cudafix.execution.journal import Change, EnvironmentChange, Pruned
+from cudafix.execution.journal import Change, Compensation, EnvironmentChange, Pruned
+from cudafix.execution.managers.nvidia.removal import delete_aside, size_aside
 from cudafix.execution.recovery import half_done_runs, tidy
 from cudafix.execution.runner import CommandRunner
 from cudafix.execution.store import Run, Store
@@ -27,6 +29,8 @@ def room_kept(run: Run) -> int:
                     total += kept_bytes(runner, record)
                 elif isinstance(record, Change):
                     total += os.lstat(_original_of(run, record)).st_size
+                elif isinstance(record, Compensation) and isinstance(record.action, PutBack):
+                    total += size_aside(run.store.root, record.action.aside)
     return total
 
 
@@ -56,6 +60,8 @@ def prune(store: Store, going: list[Prunable]) -> None:
                         release(run, runner, record)
                     elif isinstance(record, Change) and os.path.lexists(_original_of(run, record)):
                         os.unlink(_original_of(run, record))
+                    elif isinstance(record, Compensation) and isinstance(record.action, PutBack):
+                        delete_aside(store.root, record.action.aside)
             except OSError as error:
                 raise UsageError(f"Run {run.id} could not be pruned: {error.strerror}.") from None
         tidy(store)

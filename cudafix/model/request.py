@@ -1,5 +1,7 @@
 """The user's request: the machine, the environment and the stack that the flags name."""
 
+from typing import Literal
+
 from msgspec import Struct, field
 from msgspec.structs import replace
 
@@ -30,6 +32,9 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     resolve: bool = False  # ask the package index while planning
     as_of: str = ""  # a day, or "today"; if empty, a file's old pins decide
     relax: bool = False  # move pins that cannot run here to the nearest that can
+    job: Literal["", "use", "remove"] = ""  # in place of a repair or a stack
+    job_specs: tuple[str, ...] = ()
+    for_system: bool = False  # the job is not about the active environment
 
     @property
     def is_for_stack(self) -> bool:

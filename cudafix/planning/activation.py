@@ -2,11 +2,11 @@
 
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from cudafix.actions.activation import with_edits
+from cudafix.actions.activation import with_edits, without_blocks
 from cudafix.actions.files import WriteText
 from cudafix.loader.files import is_under
 from cudafix.model import codec
@@ -47,13 +47,22 @@ def _belongs_to(context: CheckContext, script: str, prefix: str) -> bool:
     return _is_plain_file(context, script) or not context.files.lstat(script)
 
 
-def edited_scripts(context: CheckContext, edits: Sequence[VariableEdit]) -> list[WriteText]:
-    """Return the writes that make these edits last: none if there is no script, or it has them already."""
+def edited_scripts(
+    context: CheckContext, edits: Sequence[VariableEdit], supersedes: Callable[[VariableEdit], bool] | None = None
+) -> list[WriteText]:
+    """Return the writes that make these edits last: none if there is no script, or it has them already.
+
+    With `supersedes`, they come last in the block, and the earlier edits that it picks are taken out.
+    """
     scripts = activation_scripts(context)
     texts = {path: context.files.text(path) or "" for path in scripts}
     if scripts and scripts[0].endswith(".json"):
         texts = {scripts[0]: _edited_kernel(context, scripts[0], edits)}
     elif scripts:
+        if supersedes:
+            recorded = edits_in(texts[scripts[0]])
+            edits = [*(edit for edit in recorded if edit not in edits and not supersedes(edit)), *edits]
+            texts = {path: without_blocks(text) for path, text in texts.items()}
         texts = with_edits(texts, edits)
     actions = [
         WriteText.over(context.files, path, text) for path, text in texts.items() if text != context.files.text(path)

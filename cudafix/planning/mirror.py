@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from cudafix.actions.base import Manual
 from cudafix.actions.building import BuildPackage
 from cudafix.actions.nvidia import AddRepository, UnpackArchives
+from cudafix.actions.nvidia.containers import AddContainerRepository
 from cudafix.actions.packages import TORCH_INDEX, PythonPackages
 from cudafix.actions.plan import Step
 from cudafix.model.errors import UsageError
@@ -17,7 +18,7 @@ _ADDRESS = re.compile(r"https?://(\w[\w.-]*|\[[0-9a-f:]+\])(:\d{1,5})?(/[\w.~%+-
 
 
 def from_mirror(steps: Iterable[Step], variables: Mapping[str, str]) -> tuple[Step, ...]:
-    """Apply CUDAFIX_NVIDIA_MIRROR and CUDAFIX_TORCH_MIRROR to the steps."""
+    """Apply CUDAFIX_NVIDIA_MIRROR, CUDAFIX_CONTAINER_MIRROR and CUDAFIX_TORCH_MIRROR to the steps."""
     return tuple(_redirected(step, variables) for step in steps)
 
 
@@ -37,6 +38,10 @@ def _redirected(step: Step, variables: Mapping[str, str]) -> Step:
         address = mirror.strip().rstrip("/").removesuffix("/compute")
         server = _checked("CUDAFIX_NVIDIA_MIRROR", address, "compute/cuda, as in https://mirror.example/nvidia")
         return replace(step, action=replace(action, server=server))
+    if isinstance(action, AddContainerRepository) and variables.get("CUDAFIX_CONTAINER_MIRROR"):
+        address = variables["CUDAFIX_CONTAINER_MIRROR"].strip().rstrip("/")
+        below = "stable/deb, as in https://mirror.example/libnvidia-container"
+        return replace(step, action=replace(action, server=_checked("CUDAFIX_CONTAINER_MIRROR", address, below)))
     if isinstance(action, BuildPackage):
         install = _redirected(replace(step, action=action.install), variables).action
         return replace(step, action=replace(action, install=install))

@@ -10,6 +10,7 @@ from cudafix.loader.files import Files
 from cudafix.model.errors import Unknown
 
 _OFF = ("0", "no", "false", "off")
+_CONTAINER_LOCATION = r"/libnvidia-container/|/stable/(deb|rpm)/\$(\(ARCH\)|basearch)"
 
 
 def is_listed(step: Step, files: Files) -> bool:
@@ -19,7 +20,17 @@ def is_listed(step: Step, files: Files) -> bool:
 
 def entries_for(action: AddRepository, files: Files) -> list[tuple[str, bool]]:
     """Return the file of each entry for a repository, on whatever server, and whether that entry is enabled."""
-    return _apt_entries(action, files) if action.uses_keyring else _dnf_entries(action, files)
+    return _apt_entries(re.escape(action.location), files) if action.uses_keyring else _dnf_entries(action, files)
+
+
+def has_container_repository(files: Files) -> bool:
+    """Whether the container toolkit's repository is enabled, in today's layout or in the one for each distribution."""
+    for _, text in _texts(files, "/etc/yum.repos.d/*.repo", "/etc/zypp/repos.d/*.repo"):
+        for section in sections_of(text):
+            is_it = re.search(_CONTAINER_LOCATION, section.get("baseurl", ""))
+            if is_it and section.get("enabled", "1").lower() not in _OFF:
+                return True
+    return any(is_on for _, is_on in _apt_entries(_CONTAINER_LOCATION, files))
 
 
 def _dnf_entries(action: AddRepository, files: Files) -> list[tuple[str, bool]]:
@@ -32,13 +43,13 @@ def _dnf_entries(action: AddRepository, files: Files) -> list[tuple[str, bool]]:
     return entries
 
 
-def _apt_entries(action: AddRepository, files: Files) -> list[tuple[str, bool]]:
+def _apt_entries(pattern: str, files: Files) -> list[tuple[str, bool]]:
     entries = []
     main = "/etc/apt/sources.list"
     for path, text in _texts(files, main, f"{main}.d/*.list", f"{main}.d/*.sources"):
         without_comments = re.sub(r"(?m)^#.*\n|#.*", "", text)
         for stanza in re.split(r"\n\s*\n", without_comments):
-            if action.location in stanza:
+            if re.search(pattern, stanza):
                 is_disabled = re.search(rf"^Enabled:\s*({'|'.join(_OFF)})", stanza, re.M | re.I)
                 entries.append((path, not is_disabled))
     return entries

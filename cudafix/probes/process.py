@@ -26,7 +26,7 @@ def probe_process(host: Host, pid: int) -> Running:
     if host.live and not _sees_our_files(folder):
         raise UsageError(f"Process {pid} sees other files than cudafix does.", "Run cudafix inside its container.")
     arguments = host.text(f"{folder}/cmdline").split("\0")
-    process = Process(pid=pid, program=program, working_folder=working_folder, mapped=_mapped_libraries(host, folder))
+    process = Process(pid=pid, program=program, working_folder=working_folder, mapped=mapped_libraries(host, folder))
     interpreter = ""
     if posixpath.basename(program).startswith(("python", "platform-python")):
         interpreter = _interpreter(host, process, arguments[0], variables)
@@ -46,7 +46,7 @@ def _environment_variables(host: Host, folder: str) -> dict[str, str]:
     return variables
 
 
-def _mapped_libraries(host: Host, folder: str) -> tuple[str, ...]:
+def mapped_libraries(host: Host, folder: str) -> tuple[str, ...]:
     """Return the GPU libraries in a process's memory map. One whose file is gone ends in " (deleted)"."""
     paths = []
     for line in host.text(f"{folder}/maps", 1 << 26).splitlines():

@@ -14,10 +14,10 @@ from cudafix.model.patterns import regex
 from cudafix.model.snapshot import Package
 
 GPU_PACKAGE = regex(
-    r"nvidia|cuda|cudnn|nccl|tensorrt|cutensor|libcu(?:blas|fft|rand|s|pti|file|inj)|libnv(?!me)|libnpp"
+    r"nvidia|cuda|cudnn|nccl|tensorrt|cutensor|libcu(?:blas|fft|rand|s|pti|file|inj)|libnv(?!me)|libnpp|gds-tools"
 )
 
-_DPKG_STATUS = "/var/lib/dpkg/status"
+DPKG_STATUS = "/var/lib/dpkg/status"
 _RPM_FOLDERS = ("/usr/lib/sysimage/rpm", "/var/lib/rpm")
 _NAME, _VERSION, _RELEASE, _ARCH, _FOLDER_INDEXES, _FILE_NAMES, _FOLDERS = 1000, 1001, 1002, 1022, 1116, 1117, 1118
 
@@ -28,7 +28,7 @@ def probe_system_packages(host: Host) -> list[Package]:
 
 def unfinished_packages(host: Host) -> tuple[str, ...]:
     """Return the GPU packages that `dpkg --audit` would list."""
-    status, names = host.read(_DPKG_STATUS, 1 << 26), []
+    status, names = host.read(DPKG_STATUS, 1 << 26), []
     for found in re.finditer(rb"\nStatus: \S+ \S+ (?:half-installed|unpacked|half-configured)\n", status):
         name = status[status.rfind(b"Package: ", 0, found.start()) :][9:200].partition(b"\n")[0]
         names.append(name.decode(errors="replace"))
@@ -36,7 +36,7 @@ def unfinished_packages(host: Host) -> tuple[str, ...]:
 
 
 def _dpkg(host: Host) -> Iterator[Package]:
-    for stanza in host.text(_DPKG_STATUS, 1 << 26).split("\n\n"):
+    for stanza in host.text(DPKG_STATUS, 1 << 26).split("\n\n"):
         if not GPU_PACKAGE.search(stanza.lstrip().partition("\n")[0]):
             continue
         fields = dict(re.findall(r"^(\w+): (.*)", stanza, re.M))
@@ -53,19 +53,23 @@ def _dpkg(host: Host) -> Iterator[Package]:
 
 
 def _rpm(host: Host) -> Iterator[Package]:
-    """Yield rpm's packages. Its SQLite database is read in place; the formats of RHEL 8 and SUSE need rpm itself."""
-    if database := next(filter(host.files.is_file, (f"{folder}/rpmdb.sqlite" for folder in _RPM_FOLDERS)), None):
-        rows = _rpm_rows(host.root.rstrip("/") + host.real(database))
-    elif host.live and any(host.files.glob(f"{folder}/Packages*") for folder in _RPM_FOLDERS):
-        rows = rpm_query()
-    else:
-        return
-    for name, version, processor, paths in rows:
+    for name, version, processor, paths in rpm_rows(host):
         qualified = f"{name}.i686" if processor == "i686" else name
         yield Package(manager="rpm", name=qualified, version=version, files=gpu_libraries(host, paths))
 
 
-def _rpm_rows(database: str) -> Iterator[tuple[str, str, str, list[str]]]:
+def rpm_rows(host: Host) -> Iterator[tuple[str, str, str, list[str]]]:
+    """Yield the name, version, architecture and files of rpm's GPU packages.
+
+    Its SQLite database is read in place; the formats of RHEL 8 and SUSE need rpm itself.
+    """
+    if database := next(filter(host.files.is_file, (f"{folder}/rpmdb.sqlite" for folder in _RPM_FOLDERS)), None):
+        yield from _sqlite_rows(host.root.rstrip("/") + host.real(database))
+    elif host.live and any(host.files.glob(f"{folder}/Packages*") for folder in _RPM_FOLDERS):
+        yield from rpm_query()
+
+
+def _sqlite_rows(database: str) -> Iterator[tuple[str, str, str, list[str]]]:
     import sqlite3
     from urllib.parse import quote
 
@@ -101,7 +105,7 @@ def rpm_query(*options: str) -> Iterator[tuple[str, str, str, list[str]]]:
     layout = r"%{NAME}\t%{VERSION}-%{RELEASE}\t%{ARCH}[\t%{FILENAMES}]\n"
     if rpm := shutil.which("rpm", path=STANDARD_PATH):
         command = [rpm, *options, "-qa", "--nodigest", "--nosignature", "--queryformat", layout]
-        command += ["*nv*", "*cu[dbfrspit]*", "*nccl*", "libnpp*", "*tensorrt*"]
+        command += ["*nv*", "*cu[dbfrspit]*", "*nccl*", "libnpp*", "*tensorrt*", "gds-tools*"]
         for line in children.run(command, seconds=5).output.splitlines():
             name, version, processor, *paths = (*line.split("\t"), "", "")
             if GPU_PACKAGE.search(name):
@@ -109,11 +113,16 @@ def rpm_query(*options: str) -> Iterator[tuple[str, str, str, list[str]]]:
 
 
 def _pacman(host: Host) -> Iterator[Package]:
+    for name, version, _, paths in pacman_rows(host):
+        yield Package(manager="pacman", name=name, version=version, files=gpu_libraries(host, paths))
+
+
+def pacman_rows(host: Host) -> Iterator[tuple[str, str, str, list[str]]]:
+    """Yield pacman's GPU packages as `rpm_rows` does, with no architecture."""
     for entry in host.names("/var/lib/pacman/local"):
         if GPU_PACKAGE.search(entry) and (found := re.fullmatch(r"(.+)-([^-]+-[^-]+)", entry)):
             lines = host.text(f"/var/lib/pacman/local/{entry}/files", 1 << 24).splitlines()
-            files = gpu_libraries(host, [f"/{line}" for line in lines])
-            yield Package(manager="pacman", name=found[1], version=found[2], files=files)
+            yield found[1], found[2], "", [f"/{line}" for line in lines]
 
 
 def gpu_libraries(host: Host, paths: Sequence[str]) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from cudafix.actions.plan import Step
 from cudafix.model.findings import Finding
+from cudafix.planning.container_toolkit import container_steps
 from cudafix.remedies.driver import safeguards
 from cudafix.remedies.steps import by_hand
 from cudafix.rules.context import CheckContext
@@ -16,13 +17,7 @@ def for_host_unready(context: CheckContext, finding: Finding, fault: HostUnready
         reason = "It names the driver's files by version, so each update outdates it."
         yield by_hand(finding, f"Generate {fault.stale_spec} again", reason, command, privilege="root")
         return
-    reason = "It comes from NVIDIA's CUDA or libnvidia-container repository."
-    yield safeguards.system_packages(
-        context, finding, "Install the NVIDIA Container Toolkit", reason, "nvidia-container-toolkit"
-    )
-    commands = ("nvidia-ctk", "runtime", "configure", "--runtime=docker"), ("systemctl", "restart", "docker")
-    reason = "Restarting Docker stops every running container."
-    yield by_hand(finding, "Add NVIDIA's runtime to Docker, and restart Docker", reason, *commands, privilege="root")
+    yield from safeguards.for_finding(finding, container_steps(context))
 
 
 def for_nodes_not_made(context: CheckContext, finding: Finding, fault: NodesNotMade) -> Iterator[Step]:

@@ -26,7 +26,7 @@ def through_alternatives(context: CheckContext, paths: tuple[str, ...], wanted: 
         return None
     chosen = fitting[0]
     best = max(present, key=lambda path: present[path].priority)
-    links = _links_after(context, group, present[chosen])
+    links = links_after(context, group, present[chosen])
     return SelectAlternative(group.name, chosen, chosen == best, group.record, links)
 
 
@@ -38,7 +38,7 @@ def _leads_to(context: CheckContext, target: str, wanted: str) -> bool:
     return not wanted or real == context.files.real(wanted)
 
 
-def _links_after(context: CheckContext, group: Group, choice: Alternative) -> tuple[tuple[str, str], ...]:
+def links_after(context: CheckContext, group: Group, choice: Alternative) -> tuple[tuple[str, str], ...]:
     """List the group's symlinks with their targets once `choice` is selected. One that is removed has ""."""
     links = []
     for name, public_link in group.links.items():

@@ -1,0 +1,1 @@
+"""Plan the administrator's jobs on what is installed: `use` and `remove`."""

@@ -1,0 +1,89 @@
+"""Plan `use` and `remove`, which have to know every environment on the machine."""
+
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from cudafix.actions.plan import Plan, in_order
+from cudafix.host.machine import host_at
+from cudafix.jobs.removing import plan_removal
+from cudafix.jobs.using import plan_use
+from cudafix.loader.files import Files
+from cudafix.model.errors import Unknown, UsageError
+from cudafix.model.notes import Note
+from cudafix.model.request import Request
+from cudafix.model.snapshot import UNREACHABLE
+from cudafix.model.wording import count, first_few
+from cudafix.planning.activation import as_activated
+from cudafix.probes.discovery import Discovery, discover, host_with
+from cudafix.probes.inspection import inspect
+from cudafix.probes.ownership import probe_ownership
+from cudafix.projects import parse_specs
+from cudafix.rules.context import CheckContext
+
+
+def plan_job(request: Request, context: CheckContext) -> Plan:
+    """Plan a request's job, and say which environments were asked whether it harms them."""
+    if context.snapshot.windows:
+        raise UsageError(
+            f"`cudafix {request.job}` works only on Linux.",
+            "On Windows, CUDA_PATH chooses the toolkit, and Settings > Apps removes one.",
+        )
+    specs = parse_specs(request.job_specs)
+    known = _KnownEnvironments(request, context)
+    try:
+        if request.job == "use":
+            plan = plan_use(specs[0], request, context, lambda: known.contexts)
+        else:
+            ownership = probe_ownership(known.host, context.snapshot.python.value)
+            plan = plan_removal(specs, request, context, ownership, lambda: known.contexts)
+    except Unknown as error:
+        hint = "Run it as root." if error.denied else "Put that right, and try again."
+        raise UsageError(f"cudafix cannot plan this safely: {error}.", hint) from None
+    notes = known.notes() if plan.steps else []
+    return replace(plan, steps=in_order(plan.steps), notes=(*plan.notes, *notes))
+
+
+class _KnownEnvironments:
+    """Finds and inspects the machine's environments, on first use."""
+
+    def __init__(self, request: Request, context: CheckContext) -> None:
+        self._request, self._context = request, context
+        self.host = host_at(request.root, request.variables)
+        self._discovery: Discovery | None = None
+        self._unread: list[str] = []
+
+    @cached_property
+    def contexts(self) -> list[CheckContext]:
+        """The judged environment or program and every other environment, each as if it were activated."""
+        self._discovery = discover(self.host)
+        self._unread += [each.path for each in self._discovery.unread]
+        contexts, matrix = [self._context], self._context.matrix
+        judged = self._context.snapshot.python.value
+        for found in self._discovery.environments:
+            if judged and found.python.site_folders == judged.site_folders and not found.kernel_variables:
+                continue
+            host = host_with(self.host, found.variables)
+            asked = Request(root=self._request.root, python=found.python.interpreter)
+            try:
+                snapshot = inspect(host, asked, matrix)
+            except (UsageError, Unknown):
+                self._unread.append(found.python.prefix)
+                continue
+            if any(skip.id == UNREACHABLE for skip in snapshot.skipped):
+                self._unread.append(found.python.prefix)
+            contexts.append(CheckContext(snapshot, matrix, Files(snapshot.files, host.disk)))
+        return [as_activated(context) for context in contexts]
+
+    def notes(self) -> list[Note]:
+        """Say how far the search for users went, if there was one."""
+        if not self._discovery:
+            return []
+        judged = count(sum(bool(context.snapshot.python.value) for context in self.contexts), "Python environment")
+        text = f"cudafix looked at {judged}. It cannot know of other programs; --app names one."
+        if not self._discovery.is_of_everyone:
+            text += " Only root sees other users' environments."
+        notes = [Note(text)]
+        if self._unread:
+            notes.append(Note(f"It could not read {first_few(list(dict.fromkeys(self._unread)))}.", "unchecked"))
+        return notes
