@@ -8,6 +8,7 @@ from cudafix.distros.arch import Arch
 from cudafix.distros.base import Distro
 from cudafix.distros.deb import DebBased
 from cudafix.distros.debian import Debian
+from cudafix.distros.ostree import Ostree
 from cudafix.distros.rhel import Rhel
 from cudafix.distros.suse import Suse
 from cudafix.distros.ubuntu import Ubuntu
@@ -32,6 +33,8 @@ def distro_of(found: System, matrix: Matrix) -> Distro:
     """Return the Distro of a system that was inspected, or that a text describes."""
     listed = matrix.identify(found.distribution, found.release, found.like, found.base_label)
     glibc = release(found.glibc.value or "") or listed.glibc
+    if found.boots_image:
+        return Ostree(replace(listed, glibc=glibc, manager="", repository="", drivers=()), matrix)
     system = replace(listed, glibc=glibc, manager=found.package_manager or listed.manager)
     return distro_for(found.distribution, system, matrix)
 

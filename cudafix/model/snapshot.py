@@ -44,6 +44,7 @@ class System(Struct, kw_only=True):
     mount_points: tuple[str, ...] = ()  # those that fstab names, mounted or not
     like: tuple[str, ...] = ()  # os-release's ID_LIKE
     base_label: str = ""  # its UBUNTU_CODENAME, DEBIAN_CODENAME or PLATFORM_ID: the release that it is built on
+    boots_image: bool = False  # through ostree, so that no package manager can install into it
 
 
 class User(Struct, kw_only=True):

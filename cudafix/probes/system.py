@@ -48,12 +48,14 @@ def probe_system(host: Host) -> System:
     loader = host.read(loader_path, 1 << 22) if loader_path else b""
     version = _glibc_version(host, loader_path, loader)
     settings = _loader_settings(host, loader_path, loader, version)
+    boots_image = host.exists("/run/ostree-booted")
     return System(
         distribution=name,
         release=release,
         like=like,
         base_label=base_label,
-        package_manager=manager.name if manager else "",
+        package_manager=manager.name if manager and not boots_image else "",
+        boots_image=boots_image,
         processor=MACHINES.get(settings.abi[1], "unknown"),
         kernel=known(kernel, "/proc/sys/kernel/osrelease") if kernel else unknown("/proc is not mounted"),
         glibc=known(version, loader_path) if version else unknown("the loader does not name its version"),

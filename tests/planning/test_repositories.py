@@ -92,6 +92,13 @@ def test_the_guard_is_lifted_once_the_driver_is_to_come_from_nvidia(booted_machi
     assert [(edit.path, "Pin" in edit.text) for edit in edits] == [(APT_GUARD, False)]
 
 
+def test_an_image_based_fedora_is_given_no_dnf_command(booted_machine):
+    as_system(booted_machine, "fedora", 44).gpus(T4).write("/run/ostree-booted", "")
+    assert booted_machine.commands() == [] and "rpm-ostree" in str(booted_machine.steps())
+    booted_machine.install_driver("615.71.09", licence="Dual MIT/GPL").load_driver("615.71.09")
+    assert booted_machine.actions(specs=("cuda==13.4",))[0] == "UnpackArchives"
+
+
 def test_the_names_that_a_package_has_had():
     assert spellings("nvidia-open-580", 580) == ["nvidia-open-580", "nvidia-open"]
     assert spellings("nvidia-driver-580-open", 580) == ["nvidia-driver-580-open"]
