@@ -82,6 +82,17 @@ def not_loaded_findings(context: CheckContext) -> Iterator[Finding | Skip]:
             yield Skip(fault, loaded.origin)
     if state.own_gpus(context) and loaded.is_absent and kernel and kernel.module:
         yield _not_loaded(context, kernel, kernel.module)
+    elif state.own_gpus(context) and loaded.is_absent and context.snapshot.system.distribution == "nixos":
+        yield new_finding(
+            "driver.not-loaded",
+            severity="error",
+            subject="nvidia",
+            evidence=("The kernel has not loaded NVIDIA's module. On NixOS, the system's configuration provides it.",),
+            advice=(
+                'In configuration.nix, add "nvidia" to services.xserver.videoDrivers, even on a server. '
+                "Then run `sudo nixos-rebuild boot`, and reboot."
+            ),
+        )
 
 
 def _not_loaded(context: CheckContext, kernel: Kernel, module: Module) -> Finding:

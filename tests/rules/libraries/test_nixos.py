@@ -51,3 +51,11 @@ def test_only_a_python_from_elsewhere_gets_nix_lds_folders(nixos):
     assert nixos.faults() == []
     nixos.place("/usr/bin/python3.10", nix_program())
     assert nixos.fault_ids() == ["library.not-on-path"]
+
+
+def test_a_module_that_is_not_loaded_comes_from_the_configuration(nixos):
+    nixos.write("/proc/modules", "")
+    nixos.remove("/proc/driver")
+    assert nixos.faults() == [("driver.not-loaded", "error")]
+    [step] = nixos.steps()
+    assert step["manual"] and "nixos-rebuild" in step["reason"]
