@@ -4,6 +4,7 @@ import re
 from typing import ClassVar, Literal
 
 from cudafix.actions.base import Action, Command, Executor, Undo, inside
+from cudafix.actions.runfile import RemoveRunfile, RestoreRunfile
 from cudafix.model.errors import StepFailed
 
 _WORD = re.compile(r"\w[\w.+~-]*", re.A)
@@ -130,4 +131,13 @@ class StartService(_ToolAction, frozen=True):
         executor.run(self._command())
 
 
-DriverAction = LoadModule | CreateDeviceNodes | IndexModules | BuildModule | RebuildInitramfs | StartService
+DriverAction = (
+    RemoveRunfile
+    | RestoreRunfile
+    | LoadModule
+    | CreateDeviceNodes
+    | IndexModules
+    | BuildModule
+    | RebuildInitramfs
+    | StartService
+)

@@ -193,6 +193,8 @@ class SystemPackages(PackageAction, frozen=True):
     driver: str = ""  # the branch, or the exact version, that its driver packages must have; otherwise it stops
     last_branch: int = 0  # that supports every GPU, if known
     from_nvidia: bool = False  # it installs the driver of NVIDIA's repository
+    without_recommends: bool = False  # for apt, whose recommended packages would bring a desktop's parts
+    is_superseded: bool = False  # it removes what an earlier step replaces, so it cannot be simulated before that
 
     @property
     def executable(self) -> bool:
@@ -210,6 +212,8 @@ class SystemPackages(PackageAction, frozen=True):
         verb = {"install": manager.install, "reinstall": manager.reinstall, "remove": manager.remove}[self.verb].split()
         if self.offline and manager.offline and self.verb != "remove":
             verb += with_folder(manager.offline.install_options, self.offline)
+        if self.without_recommends:
+            verb.append("--no-install-recommends")
         return [*verb, *options, *self.names]
 
     def commands(self, root: str) -> list[Command]:
@@ -219,7 +223,7 @@ class SystemPackages(PackageAction, frozen=True):
         offline = MANAGERS[self.manager].offline
         if self.verb == "remove" or offline is None:
             return []
-        online = SystemPackages(self.verb, self.names, self.manager)
+        online = replace(self, offline="")
         commands = [
             with_folder(offline.before_download, folder),
             online.command(*with_folder(offline.download_options, folder)),

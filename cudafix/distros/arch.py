@@ -14,7 +14,10 @@ class Arch(Distro, frozen=True):
     def driver_packages(self, wanted: WantedDriver) -> DriverPackages:
         if not wanted.is_open:
             return DriverPackages()
-        return DriverPackages(("linux-headers", "nvidia-open-dkms", "nvidia-utils"), needs_dkms_setup=False)
+        headers = dict.fromkeys(name for kernel in wanted.kernels for name in self.header_packages(kernel))
+        return DriverPackages(
+            (*(headers or ["linux-headers"]), "nvidia-open-dkms", "nvidia-utils"), needs_dkms_setup=False
+        )
 
     def other_driver_source(self, branch: int) -> str:
         if not self.matrix.branch_has(branch, "arch-aur"):

@@ -21,6 +21,8 @@ class WantedDriver(Struct, frozen=True, kw_only=True):
     processor: str = "x86_64"
     installed: tuple[str, ...] = ()  # the names of the system's GPU packages
     signed_for: str = ""  # where only signed modules load, the next kernel's line or else its release
+    is_headless: bool = False  # for computing only
+    kernels: tuple[Kernel, ...] = ()  # those that are installed, if that is known
 
 
 class DriverPackages(NamedTuple):
@@ -28,6 +30,7 @@ class DriverPackages(NamedTuple):
     is_prebuilt: bool = False  # the kernel module comes ready-made and signed
     needs_dkms_setup: bool = True  # DKMS and the kernel's headers are not seen to by `names`
     remark: str = ""  # a sentence for the user
+    without_recommends: bool = False
 
 
 class BranchHold(NamedTuple):
@@ -83,6 +86,15 @@ class Distro(Struct, frozen=True):
         """Return the packages of a driver in NVIDIA's repository."""
         return DriverPackages()
 
+    def superseded_packages(self, wanted: WantedDriver) -> tuple[str, ...]:
+        """Return the packages of other branches that stay when the distribution's own driver is installed."""
+        return ()
+
+    @property
+    def has_signed_modules(self) -> bool:
+        """Whether its own driver has ready-made modules that load under Secure Boot."""
+        return False
+
     def other_driver_source(self, branch: int) -> str:
         """Return a sentence on where to get a branch that has no package."""
         return ""
@@ -111,6 +123,10 @@ class Distro(Struct, frozen=True):
 
     def header_packages(self, kernel: Kernel) -> tuple[str, ...]:
         """Return the package of a kernel's headers, then any that brings those of later kernels."""
+        return ()
+
+    def extra_module_packages(self, kernel: Kernel) -> tuple[str, ...]:
+        """Return the packages of the kernel's own modules that NVIDIA's need, where those are not standard."""
         return ()
 
     def dkms_repository_package(self) -> str:

@@ -7,7 +7,7 @@ from cudafix.distros.base import BranchHold, Distro, DriverPackages, WantedDrive
 from cudafix.distros.cudnn import RPM, cudnn_packages
 from cudafix.model.driver_packages import FABRIC_MANAGER
 from cudafix.model.hardware import Kernel
-from cudafix.model.versions import major
+from cudafix.model.versions import major, series
 
 
 class Rhel(Distro, frozen=True):
@@ -16,6 +16,10 @@ class Rhel(Distro, frozen=True):
     cxx_packages = ("gcc-c++",)
 
     def nvidia_driver_packages(self, wanted: WantedDriver) -> DriverPackages:
+        # NVIDIA split off the desktop's parts when it made the open modules the default.
+        if wanted.is_headless and self.matrix.branch_has(wanted.branch, "open-by-default"):
+            modules = "kmod-nvidia-open-dkms" if wanted.is_open else "kmod-nvidia-latest-dkms"
+            return DriverPackages(("nvidia-driver-cuda", modules))
         return DriverPackages(("nvidia-open" if wanted.is_open else "cuda-drivers",))
 
     def branch_hold(self, wanted: WantedDriver) -> BranchHold:
@@ -47,12 +51,19 @@ class Rhel(Distro, frozen=True):
         return f"{fabric_rpm(version, self.matrix)}-{version}"
 
     def header_packages(self, kernel: Kernel) -> tuple[str, ...]:
+        if ".amzn2023." in kernel.release:
+            return (f"{_amazon_kernel(kernel)}-devel-{kernel.release}",)
         release, _, variant = kernel.release.partition("+")  # 5.14.0-503.el9.aarch64+64k
         if not variant and "uek" in release:
             variant = "uek"
         elif not variant and "elrepo" in release:
             variant = "ml"
         return (f"kernel-{variant}-devel-{release}" if variant else f"kernel-devel-{release}",)
+
+    def extra_module_packages(self, kernel: Kernel) -> tuple[str, ...]:
+        if ".amzn2023." in kernel.release:  # it holds drm.ko
+            return (f"{_amazon_kernel(kernel)}-modules-extra-{kernel.release}",)
+        return ()
 
     def dkms_repository_package(self) -> str:
         # The rebuilds ship a package that adds EPEL, and Red Hat does not.
@@ -66,6 +77,11 @@ class Rhel(Distro, frozen=True):
 
     def cudnn_packages(self, cudnn: str, cuda: str, *, headers: bool) -> list[str]:
         return cudnn_packages(cudnn, cuda, self, RPM, headers=headers)
+
+
+def _amazon_kernel(kernel: Kernel) -> str:
+    """Return the name of an Amazon Linux 2023 kernel's package. Only its first series, 6.1, is plain "kernel"."""
+    return "kernel" if series(kernel.release) == "6.1" else f"kernel{series(kernel.release)}"
 
 
 def fabric_rpm(version: str, matrix: Matrix) -> str:

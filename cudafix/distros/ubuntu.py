@@ -7,6 +7,7 @@ from cudafix.model.patterns import regex
 
 # linux-modules-nvidia-580-server-open-generic is for the kernel line "generic".
 _SIGNED_MODULES = regex(r"linux-modules-nvidia-\d+(?:-server)?(?:-open)?-(?!server|open)(?P<line>[a-z].*)")
+_OPTIONAL = ("libnvidia-decode", "libnvidia-encode", "libnvidia-extra", "libnvidia-fbc1", "libnvidia-gl")
 
 
 class Ubuntu(DebBased, frozen=True):
@@ -22,11 +23,25 @@ class Ubuntu(DebBased, frozen=True):
         server = "-server" if is_server else ""
         variant = _variant(wanted, server)
         modules = [f"linux-modules-nvidia-{variant}-{kernel}" for kernel in self._kernels_to_sign_for(wanted)]
-        if has_package(r"nvidia-headless-.*", installed) and not has_package(r"nvidia-driver-.*", installed):
-            driver = [f"nvidia-headless-{variant}", f"nvidia-utils-{wanted.branch}{server}"]
+        if wanted.is_headless:
+            headless = "nvidia-headless-no-dkms" if modules else "nvidia-headless"
+            # Libraries that were added by hand, such as the video encoder, go with the former branch.
+            added = [name for name in _OPTIONAL if has_package(rf"{name}-\d+(-server)?", installed)]
+            driver = [f"{headless}-{variant}"]
+            driver += [f"{name}-{wanted.branch}{server}" for name in ("nvidia-utils", *added)]
         else:
             driver = [f"nvidia-driver-{variant}"]
         return DriverPackages((*modules, *driver), is_prebuilt=bool(modules), needs_dkms_setup=not modules)
+
+    def nvidia_driver_packages(self, wanted: WantedDriver) -> DriverPackages:
+        is_pinned = self.matrix.branch_has(wanted.branch, "apt-pinning-package")
+        if wanted.is_headless and is_pinned and not self.matrix.branch_has(wanted.branch, "apt-branch-in-name"):
+            return DriverPackages(("libnvidia-compute", "nvidia-dkms-open" if wanted.is_open else "nvidia-dkms"))
+        return super().nvidia_driver_packages(wanted)
+
+    @property
+    def has_signed_modules(self) -> bool:
+        return not self.has_own_drivers
 
     def _kernels_to_sign_for(self, wanted: WantedDriver) -> list[str]:
         """Return the kernels that get Ubuntu's signed modules: where those are in use, or Secure Boot is on."""

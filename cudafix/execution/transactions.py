@@ -122,7 +122,8 @@ class Transactions:
         action = manager.action
         before = manager.installed() or {}
         record, earlier = self._earlier_undo(action)
-        origins = {name: origin for name, origin in manager.origins().items() if name not in earlier.former}
+        origins = manager.origins() | manager.keep(preview)
+        origins = {name: origin for name, origin in origins.items() if name not in earlier.former}
 
         def undo_for(names: Sequence[str], left: dict[str, str] | None) -> RestorePackages:
             former = {name: before.get(name, "") for name in names} | earlier.former

@@ -14,6 +14,11 @@ _CORE = (
     r"|nvidia-open|cuda-drivers|nvidia-(headless|utils|dkms).*|nvidia-.*kernel.*-dkms|kmod-nvidia.*"
     r"|libcuda1.*|libnvidia-.*-cuda1|libnvidia-compute.*"
 )
+_PART = (
+    r"(lib)?nvidia-(?!container|docker|cuda-|cudnn|gds|fs).*|libcuda1.*|libnv(cuvid|optix)1.*|cuda-drivers.*|libcudadebugger1"
+    r"|libnvsdm.*"
+    r"|(xserver-xorg-video|linux-modules|linux-objects|linux-signatures|a?kmod|xorg-x11-drv|firmware|lib(egl|gl1|glx|gles\d?))-nvidia.*"
+)
 # After the stem may come a branch, and in a plan a version.
 _COMPANION = r"(nvidia-fabric-?manager(?:-dev|-devel)?|libnvidia-nscq|nvidia-imex|libnvsdm)(?:[-=]\d.*)?"
 
@@ -21,6 +26,11 @@ _COMPANION = r"(nvidia-fabric-?manager(?:-dev|-devel)?|libnvidia-nscq|nvidia-ime
 def is_core(name: str) -> bool:
     """Whether a package's version is always that of the driver which it belongs to."""
     return bool(re.fullmatch(_CORE, re.split(r"[:=]|\.i686", name)[0]))
+
+
+def is_part(name: str) -> bool:
+    """Whether a package may belong to a driver, and so may go when another driver comes."""
+    return bool(re.fullmatch(_PART, name))
 
 
 def companion_stem(name: str) -> str:

@@ -24,6 +24,8 @@ from cudafix.rules.engine import diagnose
 from cudafix.rules.unreachable import doubt_about
 
 if TYPE_CHECKING:
+    from compat_matrix import Matrix
+    from cudafix.planning.targets import PlanTarget
     from cudafix.projects.builds import BuildSystem
     from cudafix.projects.contents import Source
     from cudafix.projects.project import Project
@@ -105,23 +107,47 @@ def unchecked_notes(context: CheckContext) -> list[Note]:
 
 
 def _plan_stack(request: Request, context: CheckContext | None) -> Plan:
-    from cudafix.planning.builds.plans import with_builds
+    """Plan the driver, if the request names it, and then the rest for the driver that there will be."""
+    from cudafix.planning.driver_change import plan_driver
+    from cudafix.projects.driver_spec import split_driver
+
+    wanted, others = split_driver(request.specs)
+    if wanted is None:
+        return _plan_packages(request, context)
+    matrix, target = _matrix_and_target(request, context)
+    driver = plan_driver(wanted, target, matrix, context)
+    rest = replace(request, specs=others)
+    if driver.conflicts or not rest.is_for_stack:
+        return ready_to_execute(driver, context, allow_disruption=request.allow_disruption)
+    return _plan_packages(rest, context, driver)
+
+
+def _matrix_and_target(request: Request, context: CheckContext | None) -> "tuple[Matrix, PlanTarget]":
     from cudafix.planning.described import described_target
+    from cudafix.planning.targets import target_for
+
+    if context:
+        return context.matrix, target_for(context, request.python_version)
+    matrix = inspection.matrix_for(request)
+    return matrix, described_target(matrix, request.gpus, request.driver, request.os, request.python_version)
+
+
+def _plan_packages(request: Request, context: CheckContext | None, driver: Plan | None = None) -> Plan:
+    from cudafix.planning.builds.plans import with_builds
+    from cudafix.planning.driver_change import with_stack
     from cudafix.planning.pip_options import require_supported
     from cudafix.planning.project_clashes import judged
     from cudafix.planning.project_environments import target_for_project, with_conda_packages
     from cudafix.planning.relaxing import relax, with_offer
     from cudafix.planning.rivals import with_gpu_onnxruntime_last
-    from cudafix.planning.targets import target_for
     from cudafix.resolving.plans import plan_project
 
     project, sources = _project_and_sources(request)
     if context:
         _require_whole_environment(context)
-        matrix, target = context.matrix, target_for(context, request.python_version)
-    else:
-        matrix = inspection.matrix_for(request)
-        target = described_target(matrix, request.gpus, request.driver, request.os, request.python_version)
+    matrix, target = _matrix_and_target(request, context)
+    if driver:
+        target = replace(target, driver=driver.stack["driver"], may_change_driver=False)
     target = target_for_project(project, target)
     if request.relax:
         project, target = relax(project, target, matrix)
@@ -131,7 +157,9 @@ def _plan_stack(request: Request, context: CheckContext | None) -> Plan:
         plan = with_gpu_onnxruntime_last(plan)
     plan = with_conda_packages(plan, project, target)
     plan = with_builds(plan, project, sources, target, matrix, context)
-    if context:
+    if driver:
+        plan = with_stack(driver, plan)
+    elif context:
         plan = replace(plan, notes=(*_dead_gpu_notes(context), *plan.notes))
     plan = ready_to_execute(plan, context, allow_disruption=request.allow_disruption)
     require_supported(plan, project.places)

@@ -47,6 +47,8 @@ def guard_driver(steps: Sequence[Step], context: CheckContext) -> tuple[Step, ..
         return (*steps[:place], *_lifting_steps(first, context.files), *steps[place:])
     guarded = []
     for step in steps:
+        if step in installs and _is_outranked(step, context):
+            guarded += _apt_guard(step, context)
         if isinstance(step.action, AddRepository) and (installs or _has_driver(context)):
             guarded += _guarded(step, step.action, context)
         else:
@@ -63,14 +65,25 @@ def _has_driver(context: CheckContext) -> bool:
     return not target.wsl and (is_packaged(target) or target.has_runfile)
 
 
+def _is_outranked(install: Step, context: CheckContext) -> bool:
+    """Whether a step installs Ubuntu's signed modules, while NVIDIA's repository would supply their libraries."""
+    names = install.action.names if isinstance(install.action, SystemPackages) else ()
+    is_signed = any(name.startswith("linux-modules-nvidia-") for name in names)
+    return is_signed and any(package.name == "cuda-keyring" for package in context.snapshot.packages)
+
+
+def _apt_guard(following: Step, context: CheckContext) -> list[Step]:
+    if _text(context.files, APT_GUARD) == _APT_GUARD_TEXT:
+        return []
+    title = "Keep apt from taking the driver from NVIDIA's repository"
+    reason = "Otherwise the next upgrade would replace the driver, or mix two sources' packages."
+    return [_like(following, title, reason, _write(context.files, APT_GUARD, _APT_GUARD_TEXT))]
+
+
 def _guarded(step: Step, action: AddRepository, context: CheckContext) -> list[Step]:
     """Return the steps that add the repository without its driver packages."""
     if action.uses_keyring:
-        if _text(context.files, APT_GUARD) == _APT_GUARD_TEXT:
-            return [step]
-        title = "Keep apt from taking the driver from NVIDIA's repository"
-        reason = "Otherwise the next upgrade would replace the driver, or mix two sources' packages."
-        return [_like(step, title, reason, _write(context.files, APT_GUARD, _APT_GUARD_TEXT)), step]
+        return [*_apt_guard(step, context), step]
     reason = f"{step.reason} Its driver packages are excluded, so that no upgrade mixes them into this driver."
     steps = [replace(step, reason=reason, action=replace(action, excludes=_DNF_EXCLUDES))]
     if distro_of(context.snapshot.system, context.matrix).system.branch_hold == "stream":

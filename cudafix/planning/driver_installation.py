@@ -24,8 +24,11 @@ from cudafix.solver.drivers import (
 from cudafix.solver.solution import DriverChoice
 
 
-def install_driver(choice: DriverChoice, reason: str, target: PlanTarget) -> list[Step]:
-    """Return the steps up to and including the reboot. Inside WSL they are all for Windows."""
+def install_driver(choice: DriverChoice, reason: str, target: PlanTarget, removal: Step | None = None) -> list[Step]:
+    """Return the steps up to and including the reboot. Inside WSL they are all for Windows.
+
+    `removal` takes the present driver away, at the last moment.
+    """
     branch, precautions = choice.branch.branch, target.precautions
     if choice.origin == "windows":
         where = " in Windows, not inside WSL" if target.wsl else ""
@@ -36,14 +39,40 @@ def install_driver(choice: DriverChoice, reason: str, target: PlanTarget) -> lis
     reason = " ".join([reason, *_remarks(choice, packages, target)])
     steps = list(precautions.room)
     if packages.names:
+        steps += [] if removal else _manual_removal(choice, target)
         steps += _preparations(choice, packages, target)
-    install, *removals = _transaction(install_step(title, reason, packages.names, target), choice, target)
-    why = (
-        "First run `cudafix check`, which tells whether the next kernel's module is built and acceptably signed."
-        f"{precautions.at_reboot}"
-    )
-    reboot = Step(title="Reboot", reason=why, action=Manual(), privilege="root", reboots=True)
-    return [*steps, replace(install, disrupts=precautions.disrupts), *removals, reboot]
+        steps += [removal] if removal else []
+    install = install_step(title, reason, packages.names, target)
+    if isinstance(install.action, SystemPackages):
+        install = replace(install, action=replace(install.action, without_recommends=packages.without_recommends))
+    install, *removals = _transaction(install, choice, target)
+    steps += [replace(install, disrupts=precautions.disrupts), *removals, *superseded_steps(choice, target)]
+    return [*steps, reboot_step(target, enrols_key=bool(packages.names) and not packages.is_prebuilt)]
+
+
+def superseded_steps(choice: DriverChoice, target: PlanTarget) -> list[Step]:
+    """Return the step that removes the former branch, where the new one is installed beside it."""
+    names = target.distro.superseded_packages(_wanted(choice, target)) if choice.origin == "distribution" else ()
+    if not names or not target.distro.manager:
+        return []
+    action = SystemPackages("remove", names, target.distro.manager.name, is_superseded=True)
+    title, reason = "Remove the former driver", "It stays until the new module is built, as the way back."
+    return [Step(title=title, reason=reason, action=action, privilege="root", disrupts=target.precautions.disrupts)]
+
+
+def reboot_step(target: PlanTarget, *, enrols_key: bool) -> Step:
+    """Return the reboot that loads a new module. With `enrols_key`, DKMS signed that with this machine's own key."""
+    precautions = target.precautions
+    title, action = "Reboot", Manual()
+    reason = "First run `cudafix check`, which tells whether the next kernel's module is built and acceptably signed."
+    if enrols_key and precautions.key_to_enrol:
+        title = "Enrol the module's key, and reboot with someone at the console"
+        action = Manual((("mokutil", "--import", precautions.key_to_enrol),))
+        reason = (
+            "mokutil asks for a password. At the next boot a blue screen appears before Linux starts: choose "
+            '"Enroll MOK" and give that password. SSH cannot do that. The key serves later kernels too.'
+        )
+    return Step(title=title, reason=reason + precautions.at_reboot, action=action, privilege="root", reboots=True)
 
 
 def _transaction(install: Step, choice: DriverChoice, target: PlanTarget) -> list[Step]:
@@ -81,6 +110,8 @@ def _wanted(choice: DriverChoice, target: PlanTarget) -> WantedDriver:
         processor=target.processor,
         installed=target.system_packages or (),
         signed_for=target.precautions.signed_for,
+        is_headless=target.precautions.is_headless,
+        kernels=target.precautions.kernels,
     )
 
 
@@ -98,7 +129,9 @@ def _remarks(choice: DriverChoice, packages: DriverPackages, target: PlanTarget)
         yield packages.remark
     if choice.origin == "nvidia" and target.system_packages is None:
         yield "DKMS builds the modules, so the running kernel's headers must be installed."
-    if target.precautions.signed_for and not packages.is_prebuilt:
+    if packages.is_prebuilt and target.precautions.signed_for[:1].isdigit():  # a release, and no line
+        yield "No metapackage brings this kernel, so each later one needs its own module: `cudafix check` tells."
+    if target.precautions.key_to_enrol and not packages.is_prebuilt:
         yield "Only signed modules load here, and enrolling the key for these takes someone at the console."
     if packages.names:
         return
@@ -116,17 +149,22 @@ def _remarks(choice: DriverChoice, packages: DriverPackages, target: PlanTarget)
         yield "Use your distribution's package for that branch."
 
 
+def _manual_removal(choice: DriverChoice, target: PlanTarget) -> list[Step]:
+    """Return the step that leaves a change of the driver's source to the user, who has not asked for one."""
+    if choice.origin != "nvidia" or not (target.driver and is_packaged(target)) or target.has_package(NVIDIAS_OWN):
+        return []
+    branch = choice.branch.branch
+    reason = (
+        f"It has no branch {branch}, and its packages do not mix with NVIDIA's. `cudafix install driver=={branch}` "
+        "makes the whole change, with undo."
+    )
+    return [Step(title="Remove the distribution's driver", reason=reason, action=Manual(), privilege="root")]
+
+
 def _preparations(choice: DriverChoice, packages: DriverPackages, target: PlanTarget) -> list[Step]:
     """Return the steps that must be done before the package manager installs the driver."""
     precautions, steps = target.precautions, []
     if choice.origin == "nvidia":
-        if target.driver and is_packaged(target) and not target.has_package(NVIDIAS_OWN):
-            reason = (
-                f"It has no branch {choice.branch.branch}, and its packages do not mix with NVIDIA's. Name each one to "
-                "the package manager, with no wildcard, and do not reboot until the new driver is in."
-            )
-            title = "Remove the distribution's driver"
-            steps.append(Step(title=title, reason=reason, action=Manual(), privilege="root"))
         steps += [*repository_steps(target), *_hold_to_branch(choice, target)]
     elif target.has_nvswitches and subnet_manager_packages(target.gpus):
         steps += repository_steps(target)

@@ -10,16 +10,12 @@ from cudafix.actions.building import BuildPackage
 from cudafix.actions.environments import CreateVenv, ExtendActivation
 from cudafix.actions.packages import CondaPackages, PackageAction, PythonPackages, SystemPackages
 from cudafix.actions.plan import Step
+from cudafix.model.driver_packages import is_part
 from cudafix.model.managed import ManagedProject
 from cudafix.planning.privileges import privilege_for
 from cudafix.planning.targets import is_on_path
 from cudafix.rules.context import CheckContext
 
-_DRIVER_PACKAGE = re.compile(
-    r"(lib)?nvidia-(?!container|docker|cuda-|cudnn|gds|fs).*|libcuda1.*|libnv(cuvid|optix)1.*|cuda-drivers.*|libcudadebugger1"
-    r"|libnvsdm.*"
-    r"|(xserver-xorg-video|linux-modules|linux-objects|linux-signatures|a?kmod|xorg-x11-drv|firmware|lib(egl|glx|gles\d?))-nvidia.*"
-)
 # These join the present driver, and have no cause to push any of it out.
 _ADDITION = re.compile(r"linux-(modules|objects|signatures)-nvidia.*|nvidia-(modprobe|persistenced|fabric.*)")
 
@@ -124,10 +120,10 @@ def _naming_removals(context: CheckContext, step: Step, action: SystemPackages) 
     One driver's packages push out another's, and take each other along when they go.
     """
     replacing = [name for name in action.names if action.verb == "remove" or not _ADDITION.fullmatch(name)]
-    if action.verb == "reinstall" or action.may_remove or not any(map(_DRIVER_PACKAGE.fullmatch, replacing)):
+    if action.verb == "reinstall" or action.may_remove or not any(map(is_part, replacing)):
         return step
     installed = [package.name for package in context.snapshot.packages if package.manager in ("dpkg", "rpm")]
-    others = tuple(name for name in filter(_DRIVER_PACKAGE.fullmatch, installed) if name not in action.names)
+    others = tuple(name for name in filter(is_part, installed) if name not in action.names)
     others += tuple(name for name in installed if f"{name}-" in action.names)  # apt's way to name a removal
     if not others:
         return step

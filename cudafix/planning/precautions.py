@@ -13,6 +13,7 @@ from cudafix.model.errors import Unknown
 from cudafix.model.hardware import Kernel
 from cudafix.model.wording import listing
 from cudafix.planning.repositories import install_action
+from cudafix.planning.servers import is_headless
 from cudafix.rules.context import CheckContext
 from cudafix.rules.driver import state
 from cudafix.rules.driver.support import last_branch
@@ -31,6 +32,9 @@ class Precautions(Struct, frozen=True, kw_only=True):
     for_dkms: tuple[Step, ...] = ()
     at_reboot: str = ""
     signed_for: str = ""  # where only signed modules load, the next kernel's line or else its release
+    key_to_enrol: str = ""  # there, the certificate that DKMS signs with, unless the firmware has it
+    kernels: tuple[Kernel, ...] = ()
+    is_headless: bool = False
 
 
 def precautions_for(context: CheckContext) -> Precautions:
@@ -44,8 +48,11 @@ def precautions_for(context: CheckContext) -> Precautions:
         room=tuple(room_in_boot(context)),
         pin=tuple(_pin(context, last)),
         last_branch=last,
-        for_dkms=(*_dkms_repository(context), *(headers_steps(context, kernel) if kernel else ())),
+        for_dkms=(*_dkms_repository(context), *(_kernel_steps(context, kernel) if kernel else ())),
         signed_for=signed_for,
+        key_to_enrol=_key_to_enrol(context) if must_sign else "",
+        kernels=tuple(context.snapshot.driver.boot.kernels),
+        is_headless=is_headless(context),
         at_reboot=screen_warning(context) + reboot_warnings(context),
     )
 
@@ -111,6 +118,29 @@ def headers_steps(context: CheckContext, kernel: Kernel) -> Iterator[Step]:
         reason += f" {names[-1]} brings those of later kernels."
     title = f"Install the headers of kernel {kernel.release}"
     yield Step(title=title, reason=reason, action=install_action(names, distro), privilege="root")
+
+
+def _kernel_steps(context: CheckContext, kernel: Kernel) -> Iterator[Step]:
+    """Yield the steps that let DKMS build a module that loads, for this kernel and for later ones."""
+    distro = distro_of(context.snapshot.system, context.matrix)
+    yield from headers_steps(context, kernel)
+    if kernel.has_headers and kernel.line:
+        later = distro.header_packages(kernel)[1:]
+        with suppress(Unknown):  # a saved snapshot may not have recorded the file
+            if later and not context.files.lstat(f"/var/lib/dpkg/info/{later[0]}.list"):
+                reason = "Without them, the next kernel update would get no module."
+                title = "Install the headers of later kernels too"
+                yield Step(title=title, reason=reason, action=install_action(later, distro), privilege="root")
+    extra = distro.extra_module_packages(kernel)
+    if extra:
+        title, reason = f"Install the extra modules of kernel {kernel.release}", "NVIDIA's modules need them to load."
+        yield Step(title=title, reason=reason, action=install_action(extra, distro), privilege="root")
+
+
+def _key_to_enrol(context: CheckContext) -> str:
+    path = distro_of(context.snapshot.system, context.matrix).dkms_key().certificate
+    is_enrolled = any(key.path == path and key.is_enrolled for key in context.snapshot.driver.boot.keys)
+    return "" if is_enrolled else path
 
 
 def _dkms_repository(context: CheckContext) -> Iterator[Step]:

@@ -125,6 +125,7 @@ def target_for(context: CheckContext, python_version: str = "") -> PlanTarget:
     target = replace(target, may_change_driver=may_change, wsl=platform.is_wsl, rootless_home=_rootless_home(context))
     has_runfile = bool(context.snapshot.driver.installation.runfile)
     target = replace(target, is_login_node=platform.slurm == "login", has_runfile=has_runfile)
+    target = replace(target, needs_signed_modules=bool(context.snapshot.driver.boot.signatures_required.value))
     unpacked = _unpacked_cudnns(context, archives.parent_folder(target))
     return replace(target, cudnns=(*cudnns, *filter(None, unpacked.values())), unpacked=tuple(unpacked))
 

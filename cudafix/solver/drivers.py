@@ -3,6 +3,8 @@
 import re
 from typing import Literal
 
+from packaging.specifiers import SpecifierSet
+
 from compat_matrix import Matrix
 from compat_matrix.rows import DriverBranch
 from cudafix.model.driver_packages import NVIDIAS_OWN
@@ -36,10 +38,20 @@ def drives_every_gpu(driver: str, target: Target, matrix: Matrix) -> bool:
 
 def choose_driver(minimum: str, target: Target, matrix: Matrix, *, from_nvidia: bool = False) -> DriverChoice | None:
     """Choose the best branch from `minimum` up that drives every GPU, from where the present driver came."""
+    return _best_of(_branches_from(minimum, matrix), target, matrix, from_nvidia)
+
+
+def choose_branch(wanted: SpecifierSet, target: Target, matrix: Matrix) -> DriverChoice | None:
+    """Choose in the same way among the branches whose numbers are wanted."""
+    branches = [branch for branch in matrix.driver_branches() if str(branch.branch) in wanted]
+    return _best_of(branches, target, matrix, from_nvidia=False)
+
+
+def _best_of(branches: list[DriverBranch], target: Target, matrix: Matrix, from_nvidia: bool) -> DriverChoice | None:
     flavours = module_flavours(target, matrix)
     fitting = [
         branch
-        for branch in _branches_from(minimum, matrix)
+        for branch in branches
         if all(matrix.branch_drives(branch, sm) for sm in target.sms) and set(flavours) & set(branch.modules)
     ]
     if not fitting:
@@ -109,6 +121,8 @@ def _origin(target: Target, from_nvidia: bool) -> DriverOrigin:
         return "other"  # RPM Fusion's
     if target.has_package(NVIDIAS_OWN) and has_repository(target):
         return "nvidia"
+    if target.needs_signed_modules and target.distro.has_signed_modules:
+        return "distribution"  # NVIDIA's modules would need a key enrolled at the console
     lacks_fabric_manager = target.has_nvswitches and not target.distro.packages_fabric_manager
     uses_repository = from_nvidia or lacks_fabric_manager or target.has_package("cuda-keyring")
     if uses_repository and not is_packaged(target) and _can_take_nvidias(target):

@@ -56,12 +56,17 @@ class Search(Struct, frozen=True, dict=True):
     matrix: Matrix
     near: Mapping[str, str] = {}  # the version to stay close to, in place of the newest
     is_relaxing: bool = False  # the request's pins have become `near`
+    is_signed_only: bool = False  # a new driver must be the distribution's, whose modules are signed
 
     def best(self) -> Solution | None:
         """Return the best solution. Keeping the driver counts most, then the environment, then a newer framework."""
-        for keep_driver in (True, False):
+        searches = [(self, True), (self, False)]
+        if self.target.needs_signed_modules and self.target.distro.has_signed_modules and not self.request.frameworks:
+            # The newest toolkit is not worth a key that someone has to enrol at the console.
+            searches.insert(1, (replace(self, is_signed_only=True), False))
+        for search, keep_driver in searches:
             for environment in self._environments():
-                if solution := self.attempt(environment, keep_driver=keep_driver):
+                if solution := search.attempt(environment, keep_driver=keep_driver):
                     return solution
         return None
 
@@ -168,6 +173,9 @@ class Search(Struct, frozen=True, dict=True):
             # A bare branch, as in `--driver 535`, stands for its later releases.
             version = numbers(driver) if "." in driver else (major(driver), 999)
             return bool(driver) and version >= numbers(floor) and drives_every_gpu(driver, target, self.matrix)
+        if self.is_signed_only:
+            choice = choose_driver(self.matrix.driver_paired(cuda, target.driver_os) or floor, target, self.matrix)
+            return target.may_change_driver and choice is not None and choice.origin == "distribution"
         is_open_question = target.may_change_driver or not target.driver
         return is_open_question and choose_driver(floor, target, self.matrix) is not None
 

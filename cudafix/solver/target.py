@@ -54,6 +54,7 @@ class Target(Struct, frozen=True, kw_only=True):
     toolkits: tuple[Toolkit, ...] = ()  # outside any environment
     cudnns: tuple[str, ...] = ()  # the versions beside those toolkits
     system_packages: tuple[str, ...] | None = None  # None: not known
+    needs_signed_modules: bool = False  # as under Secure Boot
     has_runfile: bool = False  # NVIDIA's .run installer put a driver here
     has_nvswitches: bool = False
     tools: tuple[str, ...] = ()  # those on PATH that can make an environment, the likeliest choice first

@@ -12,9 +12,11 @@ from msgspec.structs import replace
 from cudafix.actions.base import Command, Executor, outside
 from cudafix.actions.packages import SystemPackages
 from cudafix.execution.managers.base import PackageManager, diff_packages, nearest, suggest
+from cudafix.execution.managers.repacking import repack
 from cudafix.execution.managers.system import Offers, SystemAdapter
 from cudafix.execution.runner import CommandRunner, failure
 from cudafix.host.disk import sha256
+from cudafix.model.driver_packages import is_core
 from cudafix.model.errors import StepFailed, Unknown
 from cudafix.model.preview import TransactionPreview, not_yet
 from cudafix.model.versions import numbers
@@ -47,6 +49,8 @@ class Apt(SystemAdapter):
             self._options.append("--allow-downgrades")
 
     def preview(self, *, after_others: bool = False) -> TransactionPreview:
+        if after_others and self.action.is_superseded:
+            return not_yet("It is simulated once the new driver is in.", "/usr")
         has_lists = any("_Packages" in name for name in self.runner.host().names("/var/lib/apt/lists"))
         if not self.removes and not has_lists:
             return not_yet("apt has no package lists yet; it is simulated once they are fetched.", "/usr")
@@ -109,6 +113,17 @@ class Apt(SystemAdapter):
     def origins(self) -> dict[str, str]:
         return {row.name: _CONFIGURED for row in self._dpkg_rows() if row.state == "c"}
 
+    def keep(self, preview: TransactionPreview) -> dict[str, str]:
+        """Repack the parts of a driver that the repositories have dropped, as Ubuntu's do at each update."""
+        going = preview.removed | {name: old for name, (old, _) in preview.replaced.items()}
+        if not any(map(is_core, going)):
+            return {}
+        offers = self.offers(list(going)) or {}
+        dropped = {name: old for name, old in going.items() if old not in offers.get(name, ())}
+        if dropped:
+            self.runner.progress("detail", "Keeping the present driver's packages for undo")
+        return {name: repack(self.runner, name, version) for name, version in dropped.items()}
+
     def _dpkg_rows(self) -> list[_DpkgRow]:
         """List dpkg's packages, named as apt names them: with the architecture only where that is foreign."""
         native = self.runner.capture(["dpkg", "--print-architecture"]).output.strip()
@@ -131,9 +146,10 @@ class Apt(SystemAdapter):
         """Install the former packages first, which pushes out what conflicts with them, and then remove the rest."""
         transactions: list[PackageManager[SystemPackages]] = []
         if versions:
-            pins = tuple(f"{name}={version}" for name, version in versions.items())
+            kept = {name: path for name, path in origins.items() if path[0] == "/" and self.runner.host().exists(path)}
+            pins = tuple(kept.get(name) or f"{name}={version}" for name, version in versions.items())
             install = replace(self.action, verb="install", names=pins, may_remove=tuple(remove))
-            transactions.append(Apt(install, self.runner, ["--no-install-recommends"]))
+            transactions.append(Apt(install, self.runner, ["--no-install-recommends", "--allow-downgrades"]))
         if remove:
             removal = replace(self.action, verb="remove", names=tuple(remove), may_remove=())
             # Purging takes a driver's files in modprobe.d too. Settings from before the run are the user's.

@@ -68,6 +68,10 @@ class PackageManager(Generic[A]):
         """Return what `restoring` will need to know about the present packages, besides their versions."""
         return {}
 
+    def keep(self, preview: TransactionPreview) -> dict[str, str]:
+        """Keep a copy of what is about to go and could not be fetched again. Return those packages' `origins`."""
+        return {}
+
     def restoring(
         self, remove: list[str], versions: Mapping[str, str], origins: Mapping[str, str]
     ) -> list["PackageManager[A]"]:

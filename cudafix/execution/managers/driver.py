@@ -10,6 +10,7 @@ from cudafix.actions.files import WriteText
 from cudafix.actions.nvidia import AddRepository, HoldBranch
 from cudafix.actions.packages import SystemPackages
 from cudafix.execution.managers.base import PackageManager, nearest
+from cudafix.execution.managers.module_build import failed_build, lacks_module
 from cudafix.execution.managers.nvidia.repository import Repository
 from cudafix.execution.managers.system import Offers, SystemAdapter
 from cudafix.model.driver_packages import companion_stem, driver_version_in, is_core, spellings
@@ -68,7 +69,24 @@ class DriverTransaction(PackageManager[SystemPackages]):
         self._adapter.fetch(preview, about_to_go)
 
     def execute(self, executor: Executor) -> None:
-        self._adapter.execute(executor)
+        """Install the packages. The step is done only if the kernel module was built too."""
+        if not any(map(is_core, self.action.names)):
+            self._adapter.execute(executor)
+            return
+        branch = major(self.action.driver)
+        try:
+            self._adapter.execute(executor)
+        except StepFailed:
+            if not failed_build(self.runner.host(), branch):
+                raise
+        problem = failed_build(self.runner.host(), branch)
+        if not problem and lacks_module(self.runner.host(), branch):
+            problem = f"no kernel has a module of driver {branch}. `cudafix check` says why."
+        if problem:
+            raise StepFailed(f"{problem}\nDo not reboot yet. Undo brings back what was there before.")
+
+    def keep(self, preview: TransactionPreview) -> dict[str, str]:
+        return self._adapter.keep(preview)
 
     def installed(self) -> dict[str, str]:
         return self._adapter.installed() or {}

@@ -43,7 +43,10 @@ def _linux_driver_steps(context: CheckContext, finding: Finding, fault: NeedsDri
     else:
         steps = install_driver(choice, f"It supports {state.named(state.own_gpus(context))}.", target)
         yield from safeguards.for_finding(finding, (step for step in steps if not step.reboots))
-        yield safeguards.check_then_reboot(context, finding)
+        if steps[-1].action.commands("/"):  # the reboot enrols a key
+            yield from safeguards.for_finding(finding, steps[-1:])
+        else:
+            yield safeguards.check_then_reboot(context, finding)
         if context.snapshot.platform.kind == "vm" and not fault.present:
             yield "If this virtual machine has only a share of a GPU (vGPU), use its provider's GRID driver instead."
 
