@@ -12,6 +12,7 @@ from cudafix.watch.units import clock, percent, rate, size, vitals
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _AXIS = 6  # columns for a chart's labels and its frame
+_LEAST_WITH_TIME = 4  # lines of a graph: its title, two of plot, and the time axis
 _MOST_CARDS = 8
 _REVERSE_VIDEO, _GREEN, _YELLOW, _MAGENTA, _CYAN = 7, 32, 33, 35, 36
 
@@ -75,9 +76,20 @@ def _graph_grid(graphs: Sequence[Graph], rows: Sequence[Row], width: int, height
 
 def _graph_cell(graph: Graph, rows: Sequence[Row], width: int, height: int, colour: bool) -> list[str]:
     lines = [_fit(graph.title, width - 1) + " "]
-    for line in _chart(graph, rows, width, height - 1):
+    time_axis = [_time_axis(rows, width)] if height >= _LEAST_WITH_TIME else []
+    for line in _chart(graph, rows, width, height - 1 - len(time_axis)):
         lines.append(line[:_AXIS] + _styled(line[_AXIS:], graph.colour, colour))
-    return lines
+    return lines + time_axis
+
+
+def _time_axis(rows: Sequence[Row], width: int) -> str:
+    """Return the line below a graph, which says how long ago its left edge was: └-1:20────now."""
+    columns = width - _AXIS - 1
+    times = [row["seconds"] or 0 for row in rows[-2 * columns :]]
+    # Until the graph is full, the left edge lies before the first sample.
+    interval = (times[-1] - times[0]) / (len(times) - 1) if len(times) > 1 else times[-1]
+    oldest = f"-{clock(round(interval * 2 * columns))}"
+    return f"{'└':>{_AXIS}}{oldest:─<{columns - len('now')}}now "
 
 
 def _gpu_lines(gpus: Sequence[GpuReading], cards: Sequence[Card], width: int) -> list[str]:

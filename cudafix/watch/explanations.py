@@ -12,8 +12,9 @@ from cudafix.watch.units import duration, figure, link, percent, rate, size
 
 _PARALLEL_INPUT = (
     "Prepare the input in parallel: num_workers and pin_memory in a PyTorch DataLoader, num_parallel_calls and "
-    "prefetch in tf.data, an LMDB of resized images for Caffe. If the input is not the work, the kernels are too "
-    "small: raise the batch size. `py-spy top` shows where a Python thread spends its time."
+    "prefetch in tf.data, workers and use_multiprocessing in Keras (on a PyDataset; before Keras 3, in fit), an LMDB "
+    "of resized images for Caffe. If the input is not the work, the kernels are too small: raise the batch size. "
+    "`py-spy top` shows where a Python thread spends its time."
 )
 _LESS_CPU_WORK = "Do less on the CPU for each sample: decode and resize ahead of time, or on the GPU."
 _MORE_CORES = f"Give the job more cores; more workers alone will not help. {_LESS_CPU_WORK}"
@@ -116,12 +117,17 @@ def swapping(machine: MachineReading) -> Verdict:
     return Verdict("memory.swapping", "warning", "The host is swapping", (evidence,), advice)
 
 
-def short_of_memory(headroom: Headroom, sample: Sample) -> Verdict:
-    limit, remedy = {
+def limit_of(headroom: Headroom) -> tuple[str, str]:
+    """Return the words that follow a limit's size, and the way to get more."""
+    return {
         "machine": ("that the machine has", "close other programs"),
         "cgroup": ("that its container or batch job is allowed", "raise the limit (docker --memory, Slurm --mem)"),
         "ulimit": ("of address space that `ulimit -v` allows", "raise `ulimit -v`"),
     }[headroom.kind]
+
+
+def short_of_memory(headroom: Headroom, sample: Sample) -> Verdict:
+    limit, remedy = limit_of(headroom)
     evidence = [
         f"After {duration(sample.seconds)}, {size(headroom.left)} was left of the {size(headroom.limit)} {limit}."
     ]

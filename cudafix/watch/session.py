@@ -1,11 +1,13 @@
 """Run the main loop of a watch: pause, sample, record, show."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
 
+from cudafix.watch.ending import Ending, largest_child, memory_kills
 from cudafix.watch.explanations import Verdict
 from cudafix.watch.files import CsvLog
 from cudafix.watch.gpus import GpuReader
@@ -57,15 +59,21 @@ def watch_job(
     start = time.monotonic()
     due = interval  # when to take the next sample, in seconds from the start
 
+    # The kernel's count before each of the last samples. A parent may outlive its killed worker for a moment.
+    kills = deque([memory_kills()], maxlen=3)
+    has_ended = False
+
     def clear() -> None:
         if view:
             view.clear()
 
     try:
         while job.pause(start + due - time.monotonic(), clear):
+            kills.append(memory_kills())
             gpus = reader.read()
             sample = sampler.take(time.monotonic() - start, gpus)
-            if has_job and not sampler.job_runs:
+            has_ended = has_job and not sampler.job_runs
+            if has_ended:
                 break
             row = row_of(sample, reader.cards, has_job)
             stats.add(sample)
@@ -80,7 +88,10 @@ def watch_job(
             due = max(due + interval, time.monotonic() - start + interval / 2)
     finally:
         clear()
-    found = verdicts(stats, has_job=has_job, gpu_problem=reader.problem, power_saving=power_saving())
+    ending = None
+    if has_ended or job.status is not None:
+        ending = Ending(job.status, memory_kills() > kills[0], largest_child() if job.is_ours else 0)
+    found = verdicts(stats, has_job=has_job, gpu_problem=reader.problem, power_saving=power_saving(), ending=ending)
     while job.is_ours and job.pause(3600, clear):  # a command runs on after --duration
         pass
     return Report(

@@ -183,11 +183,19 @@ class RunStats:
         self.swapping_seconds = 0.0
         self.tightest: tuple[Headroom, Sample] | None = None  # when the least host memory was left
         self.may_have_used_gpu = False
+        self.last: Sample | None = None
+        self.peak_memory = 0.0  # the job's, in MiB
+        self.memory_growth = 0.0  # in MiB/s, between the last two samples
 
     def add(self, sample: Sample) -> None:
         self.seconds += sample.span
         self.samples += 1
         self.job.add(sample.job, sample.span)
+        if sample.job:
+            self.peak_memory = max(self.peak_memory, sample.job.memory)
+            if self.last and self.last.job:
+                self.memory_growth = (sample.job.memory - self.last.job.memory) / sample.span
+        self.last = sample
         self.machine.add(sample.machine, sample.span)
         if causes.is_swapping(sample.job, sample.machine):
             self.swapping.add(sample.machine, sample.span)

@@ -20,7 +20,7 @@ def introduction(report: Report) -> str:
         text += f" It was killed by {report.killed_by}."
     elif report.status:
         text += f" It ended with status {report.status}."
-    if report.killed_by == "SIGKILL":
+    if report.killed_by == "SIGKILL" and all(verdict.id != "memory.nearly-full" for verdict in report.verdicts):
         text += " If nobody did that, memory ran out: look in `dmesg`."
     return text
 

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 
 from cudafix.watch import causes, explanations
 from cudafix.watch.causes import Averages, Cause, Condition
+from cudafix.watch.ending import Ending, memory_verdict
 from cudafix.watch.explanations import Verdict
 from cudafix.watch.samples import MachineReading
 from cudafix.watch.stats import FEWEST_SAMPLES, GpuStats, RunStats, Tally
-from cudafix.watch.units import duration, percent
+from cudafix.watch.units import duration, percent, size
 
 # Shares of the time that was judged.
 _NOTABLE_SHARE = 0.3
@@ -41,7 +42,9 @@ _WATCH_LONGER = "Watch for longer, or lower --interval."
 _PROFILE = "Look at the charts for phases (--html), and profile a few steps with py-spy or the framework's profiler."
 
 
-def verdicts(stats: RunStats, *, has_job: bool, gpu_problem: str = "", power_saving: str = "") -> list[Verdict]:
+def verdicts(
+    stats: RunStats, *, has_job: bool, gpu_problem: str = "", power_saving: str = "", ending: Ending | None = None
+) -> list[Verdict]:
     """Return the verdicts on a run, the most important first."""
     stats.finish()
     candidates = _candidate_gpus(stats) if has_job else list(stats.cards)
@@ -54,12 +57,25 @@ def verdicts(stats: RunStats, *, has_job: bool, gpu_problem: str = "", power_sav
     ids = {verdict.id for verdict in found}
     if has_job and ids.intersection(_SLOW_EVERY_GPU):
         found = [verdict for verdict in found if verdict.id != "gpu.bound"]
-    if not judged:
-        found.append(_why_no_gpu_was_judged(stats, has_job, gpu_problem))
-    found += _host_memory_verdicts(stats)
+    out_of_memory = memory_verdict(stats, ending) if ending else None
+    if out_of_memory:
+        found.append(out_of_memory)
+    elif not judged:
+        found.append(_after_the_end(_why_no_gpu_was_judged(stats, has_job, gpu_problem), stats, ending))
+    found += _host_memory_verdicts(stats, has_run_out=out_of_memory is not None)
     if power_saving:
         found.append(explanations.slow_governor(power_saving, matters="input.starved" in ids))
     return sorted(_merged(found), key=_rank)
+
+
+def _after_the_end(verdict: Verdict, stats: RunStats, ending: Ending | None) -> Verdict:
+    """Reword the advice to watch for longer, which cannot be done with a job that has failed."""
+    if verdict.advice != _WATCH_LONGER or not ending or not ending.status:
+        return verdict
+    evidence = verdict.evidence
+    if stats.peak_memory:
+        evidence += (f"The job's host memory peaked at {size(max(stats.peak_memory, ending.largest_process))}.",)
+    return verdict._replace(evidence=evidence, advice="Give the job's output to `cudafix explain`.")
 
 
 def _candidate_gpus(stats: RunStats) -> list[int]:
@@ -215,10 +231,10 @@ def _host_figures(stats: RunStats) -> tuple[str, ...]:
     return explanations.cpu_figures(work, machine), explanations.disk_figures(work, machine)
 
 
-def _host_memory_verdicts(stats: RunStats) -> Iterator[Verdict]:
+def _host_memory_verdicts(stats: RunStats, has_run_out: bool) -> Iterator[Verdict]:
     lasted = stats.samples >= FEWEST_SAMPLES and stats.swapping_seconds >= _NOTABLE_SHARE * stats.seconds
     machine = stats.swapping.value
     if lasted and machine:
         yield explanations.swapping(machine)
-    if stats.tightest and causes.is_nearly_exhausted(stats.tightest[0]):
+    if stats.tightest and causes.is_nearly_exhausted(stats.tightest[0]) and not has_run_out:
         yield explanations.short_of_memory(*stats.tightest)
