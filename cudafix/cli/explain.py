@@ -79,10 +79,14 @@ def explain(
 
 def _what_next(request: Request, diagnosis: Diagnosis, *, here: bool, can_repair: bool) -> tuple[str, str]:
     """Return the page's last sentence, and the command that it leads to."""
+    from cudafix.explain.answers import LEAD_TO_WATCH, WATCH
+
     if can_repair:
         return "Nothing has been changed. To see the fix:", next_command("repair --dry-run", request)
     if here and any(finding.severity != "info" for finding in diagnosis.findings):
         return "`repair` has no step for that here. To see what was judged:", next_command("check", request)
+    if any(finding.id in LEAD_TO_WATCH for finding in diagnosis.findings):
+        return "While the job runs, this graphs each GPU's load and names what holds it back:", WATCH
     if here:
         scope = request.selection.scope(has_gaps=bool(diagnosis.skipped))
         return f"This machine shows none{scope}. To prove that its GPU computes:", "cudafix verify"

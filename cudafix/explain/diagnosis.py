@@ -1,11 +1,14 @@
 """Diagnose a pasted text: rank the causes of its messages, and merge them with what the rules find."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from cudafix.explain.answers import answers
 from cudafix.explain.classify import classified
 from cudafix.explain.findings import Case, Hypothesis, confirmed, finding_of, guess_of, harmless_finding
 from cudafix.explain.message_specs import message_specs
+from cudafix.explain.old_cards import with_limits_of_card
 from cudafix.explain.paste import Match, Paste
 from cudafix.explain.ranking import Ranking
 from cudafix.explain.rule_queries import NO_GPU_SUPPORT, inferred_matches, rule_findings
@@ -29,7 +32,12 @@ def diagnose_paste(paste: Paste) -> Diagnosis:
     hypotheses = [finding_of(case, paste) for case in cases]
     findings = merged(hypotheses, rule_findings(paste, expects_gpu=_expects_gpu(paste, cases)))
     findings = _builds_before_libraries(findings) or _guess(paste, ranking)
+    findings = [with_limits_of_card(finding, paste) for finding in findings]
     findings += [harmless_finding(alike) for alike in harmless.values()]
+    if not findings and paste.has("traceback"):  # it crashed, whatever it says of the GPU
+        return Diagnosis((_nothing_found(paste),), ())
+    if all(finding.id == "message.harmless" for finding in findings):
+        findings = answers(paste) + findings
     return Diagnosis(tuple(findings or [_nothing_found(paste)]), ())
 
 
@@ -78,7 +86,11 @@ def _guess(paste: Paste, ranking: Ranking) -> list[Finding]:
 def _nothing_found(paste: Paste) -> Finding:
     snapshot = paste.snapshot
     has_versions = snapshot.workloads or snapshot.toolkits or snapshot.driver.loaded.value
-    return harmless_finding([Match("only-versions" if has_versions else "unrecognised")])
+    finding = harmless_finding([Match("only-versions" if has_versions else "unrecognised")])
+    if paste.has("smi-table"):
+        graphs = "For graphs of the load and the memory over time, run `cudafix watch` on that machine."
+        return replace(finding, evidence=(*finding.evidence, graphs))
+    return finding
 
 
 def merged(suspected: Sequence[Finding], found: Sequence[Finding]) -> list[Finding]:

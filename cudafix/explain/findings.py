@@ -244,11 +244,11 @@ def _stated_values(paste: Paste) -> dict[str, str]:
         "toolkit": paste.toolkit,
         "python": paste.snapshot.python.value.version if paste.snapshot.python.value else "",
     }
-    gpus = paste.snapshot.gpus.value or []
-    if len(gpus) == 1:
-        values["sm"] = str(gpus[0].sm or "")
-        if gpus[0].name != f"sm_{gpus[0].sm}":
-            values["gpu"] = gpus[0].name
+    gpu = paste.only_gpu
+    if gpu:
+        values["sm"] = str(gpu.sm or "")
+        if gpu.name != f"sm_{gpu.sm}":
+            values["gpu"] = gpu.name
     return values
 
 

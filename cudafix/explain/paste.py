@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from compat_matrix import Matrix
 from cudafix.frameworks.names import PACKAGED
+from cudafix.model.hardware import Gpu
 from cudafix.model.snapshot import Snapshot
 
 # A copy in one of these is no reason to add its folder to LD_LIBRARY_PATH.
@@ -44,6 +45,8 @@ class Values(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     lowest: str = ""  # the range of compute capabilities that a build supports
     highest: str = ""
     architectures: str = ""
+    index: int = 0  # its number among the machine's GPUs
+    load: int = 0  # percent
     mode: str = ""  # nvidia-smi's column for persistence or, on Windows, the driver model
     used: int = 0  # MiB
     total: int = 0
@@ -118,6 +121,12 @@ class Paste:
     def driver_answers(self) -> bool:
         """Whether the text shows a GPU that the driver has started."""
         return self.has("smi-table", "gpu-listed", "gpu-seen", "gpu-works") and not self.has("smi-no-devices")
+
+    @property
+    def only_gpu(self) -> Gpu | None:
+        """The text's GPU, if all that it names are of one compute capability."""
+        gpus = self.snapshot.gpus.value or []
+        return gpus[0] if len({gpu.sm or gpu.name for gpu in gpus}) == 1 else None
 
     @property
     def is_windows(self) -> bool:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from cudafix.explain.old_cards import CAFFE_WITHOUT_GPU, predates_cudnn
 from cudafix.explain.paste import Paste
 from cudafix.explain.rule_queries import driver_suffices, needs_open_modules
 
-_CAFFE = "caffe.gpu-build-without-gpu"
 _CONTAINER = "container.gpu-not-passed"
 _WSL = "wsl.linux-driver-installed"
-_NO_GPU = (_CAFFE, "gpu.absent", "gpu.switched-off")
+_NO_GPU = ("gpu.absent", "gpu.switched-off")
 _NO_MODULE = ("driver.not-loaded", "driver.module-not-built", "driver.secure-boot", "driver.nouveau")
 _LINUX_ONLY = (
     *_NO_MODULE,
@@ -51,6 +51,7 @@ def _ruled_out_by_driver(paste: Paste) -> Iterator[str]:
     if paste.driver_answers:
         yield from ("driver.missing", "driver.init-failed", "driver.gpu-unsupported")
     if paste.driver_answers or module_is_loaded:
+        yield CAFFE_WITHOUT_GPU  # a card with no working driver is no use to it, so only this rules it out
         yield from _NO_GPU
         yield from _NO_MODULE
     if snapshot.gpus.value or paste.has("gpu-on-bus"):
@@ -72,7 +73,7 @@ def _ruled_out_by_system(paste: Paste) -> Iterator[str]:
     elif not paste.has("says-wsl"):
         yield _WSL
     if not paste.has("in-caffe"):
-        yield _CAFFE
+        yield CAFFE_WITHOUT_GPU
     if paste.has("secure-boot-off"):
         yield "driver.secure-boot"
     if paste.snapshot.system.kernel.value in paste.kernels_with_module:
@@ -94,8 +95,8 @@ def _favoured(paste: Paste) -> Iterator[str]:
         yield "gpu.hidden"
     if paste.has("on-wsl", "says-wsl"):
         yield _WSL
-    if paste.has("caffe-on-cpu", "other-display", "on-macos"):
-        yield _CAFFE
+    if paste.has("caffe-on-cpu", "other-display", "on-macos") or predates_cudnn(paste):
+        yield CAFFE_WITHOUT_GPU
     if paste.has("other-display", "on-macos"):
         yield "gpu.absent"
     if paste.has("in-container", "says-container"):

@@ -171,8 +171,7 @@ def _opened_library(paste: Paste) -> Match | None:
 
 
 def _has_one_known_gpu(paste: Paste) -> bool:
-    gpus = paste.snapshot.gpus.value or []
-    return len(gpus) == 1 and bool(gpus[0].sm)
+    return bool(paste.only_gpu and paste.only_gpu.sm)
 
 
 def _program(cuda: str) -> Workload:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from cudafix.actions.plan import Plan
 from cudafix.explain import Hypothesis
+from cudafix.explain.answers import LEAD_TO_WATCH
 from cudafix.explain.paste import Paste
 from cudafix.model.findings import Diagnosis, Finding
 from cudafix.model.snapshot import Snapshot
@@ -31,7 +32,8 @@ def without_a_fault(diagnosis: Diagnosis) -> str:
     ids = {finding.id for finding in diagnosis.findings}
     if ids & {"message.unrelated", "message.program-error"}:
         return "Not a fault of the CUDA stack"
-    return "No fault found in the text" if ids == {"message.harmless"} else "No known fault was recognised"
+    is_harmless = ids - set(LEAD_TO_WATCH) == {"message.harmless"}
+    return "No fault found in the text" if is_harmless else "No known fault was recognised"
 
 
 def explanation_data(snapshot: Snapshot, diagnosis: Diagnosis, plan: Plan) -> dict[str, object]:

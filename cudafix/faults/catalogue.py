@@ -792,6 +792,20 @@ TEXT_ONLY = (
         fix="The package that provides it",
     ),
     Fault(
+        id="message.gpu-in-use",
+        title="TensorFlow can use the GPU",
+        advice="Nothing. To see how hard each GPU works, run `cudafix watch` beside the job.",
+        found="No fault: TensorFlow lists these GPUs",
+        fix="None",
+    ),
+    Fault(
+        id="message.gpu-load",
+        title="One reading does not show how the GPU is used over time",
+        advice="Run `cudafix watch` beside the job, or start the job with `cudafix watch -- COMMAND`.",
+        found="The GPU's load is low, or the text asks about speed or for graphs",
+        fix="`cudafix watch`",
+    ),
+    Fault(
         id="message.unrecognised",
         title="Nothing in the text was recognised",
         advice="Give cudafix the whole output with that of nvidia-smi, or run `cudafix check` on the machine.",

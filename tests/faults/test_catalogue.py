@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from cudafix.explain.answers import LEAD_TO_WATCH
 from cudafix.explain.message_specs import message_specs
 from cudafix.faults import FAULTS, MACHINE_FAULT_IDS, new_finding
 from cudafix.faults.catalogue import GROUPS
@@ -29,7 +30,7 @@ def test_the_machine_faults_are_those_that_the_rules_declare():
 
 
 def test_the_other_faults_are_those_that_only_messages_give():
-    assert set(FAULTS) == ids_of_rules() | ids_of_messages()
+    assert set(FAULTS) == ids_of_rules() | ids_of_messages() | set(LEAD_TO_WATCH)
 
 
 def test_no_id_is_listed_twice():

@@ -16,6 +16,10 @@ workers-lack-shared-memory:
   id: message.unrelated
   summary: The processes ran out of shared memory, which is not the GPU's
   says: A container has 64 MB of it by default. Start it with --shm-size=8g or --ipc=host; `df -h /dev/shm` shows it.
+host-memory:
+  id: message.unrelated
+  summary: The program ran out of the host's memory, not the GPU's
+  says: Lower the batch size, or read the data in pieces. `cudafix watch -- COMMAND` shows the peak, and the limit.
 mkl-too-new:
   id: message.unrelated
   summary: Intel's MKL is too new for this conda build of PyTorch

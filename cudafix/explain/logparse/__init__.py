@@ -7,6 +7,7 @@ from cudafix.explain.logparse.cleaning import clean
 from cudafix.explain.logparse.decoding import MOST_BYTES, decode, slices
 from cudafix.explain.logparse.guesses import guesses
 from cudafix.explain.logparse.listings import Listings
+from cudafix.explain.logparse.prose import prose_hits
 from cudafix.explain.logparse.scanning import Hit, Scanner
 from cudafix.explain.logparse.stack import snapshot_of
 from cudafix.explain.logparse.values import normalised, typed_matches
@@ -43,6 +44,7 @@ def _read(pieces: Iterable[str], matrix: Matrix, *, on_windows: bool) -> Paste:
         overlap = _end_of(text)
 
     hits = [*scanner.hits(), *listings.hits(), *guesses(first_piece, last_piece)]
+    hits += prose_hits(first_piece, last_piece)
     if on_windows:
         hits.append(Hit("says-windows", "", {}))
     hits = [normalised(hit) for hit in hits]

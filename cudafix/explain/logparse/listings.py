@@ -60,13 +60,15 @@ _ROWS = {
     ),
     "dkms-built": ("/nvidia.ko", re.compile(r"/lib/modules/(?P<kernel>\d[\w.+-]{3,60})/\S{1,100}/nvidia\.ko")),
     "memory-row": ("MiB / ", re.compile(r"\| (?P<used>\d{1,6})MiB / (?P<total>\d{1,6})MiB \|")),
+    "load-row": ("MiB |", re.compile(r"MiB \| (?P<load>\d{1,3})% ")),
+    "traceback": ("Traceback (most", re.compile(r"Traceback \(most recent call last\)")),
     "on-windows": (":\\", re.compile(r"\n(?:PS )?[C-Z]:\\[^\n>]{0,200}>")),
     "windows-path": (":\\", re.compile(r"(?<![A-Za-z])[C-Zc-z]:\\{1,2}[\w .-]{1,60}\\")),
     "nouveau-loaded": ("\nnouveau ", re.compile(r"\nnouveau \d{5,9} [1-9]\d{0,3}")),
     "device-closed": ("\ncrw", re.compile(r"\ncrw-[rw-]{3}---[.+]? [^\n]{1,80}/dev/nvidia(?:ctl|\d)")),
     "gpu-row": (
         "|",
-        re.compile(r"\n\| \d{1,2} (?P<gpu>[A-Za-z][^|\n]{1,40}?) (?P<mode>On|Off|WDDM|TCC|MCDM) ?\|"),
+        re.compile(r"\n\| (?P<index>\d{1,2}) (?P<gpu>[A-Za-z][^|\n]{1,40}?) (?P<mode>On|Off|WDDM|TCC|MCDM) ?\|"),
     ),
     "library-path": (
         "LD_LIBRARY_PATH",

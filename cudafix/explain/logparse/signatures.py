@@ -23,7 +23,7 @@ _FILE = r"(?:lib[\w+-]{1,48}\.so(?:\.\d{1,6}){0,4}|[\w-]{1,48}\.dll)"
 FIELDS = {
     **dict.fromkeys(("cuda", "runs", "toolkit", "cudnn", "found", "wanted", "limit", "python", "version"), _VERSION),
     **dict.fromkeys(("driver", "module_version", "library_version", "capability", "lowest", "highest"), _VERSION),
-    **dict.fromkeys(("code", "xid", "sm", "major", "minor", "branch"), _NUMBER),
+    **dict.fromkeys(("code", "xid", "sm", "major", "minor", "branch", "index"), _NUMBER),
     "library": rf"(?<![\w+-]){_FILE}",
     "path": rf"(?<![\w/.+~-])(?:[\w/.+~-]{{0,240}}/)?{_FILE}",
     "file": r"(?<![\w/.+~-])[\w/.+~-]{1,240}",

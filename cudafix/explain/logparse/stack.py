@@ -25,7 +25,9 @@ _WINDOWS_DRIVER_MODELS = {"WDDM", "TCC", "MCDM"}
 def snapshot_of(hits: Sequence[Hit], packages: list[Package], matrix: Matrix) -> Snapshot:
     """Build it from normalised hits."""
     stated = Stated(hits)
-    system, gpus = _system(stated, matrix), _gpus(stated, matrix)
+    system = _system(stated, matrix)
+    gpus = _gpus(stated, matrix) or _mentioned_gpu(stated, matrix)
+    gpus = _each_numbered(gpus, stated, matrix)
     workloads = _workloads(stated, packages, system, matrix)
     return Snapshot(
         system=system,
@@ -147,7 +149,7 @@ def _gpus(stated: Stated, matrix: Matrix) -> list[Gpu]:
     for hit in stated.hits:
         # The architecture that nvcc refuses is the build's choice, and need not be the GPU's.
         if hit.values.keys() & {"gpu", "pci_id", "sm"} and hit.kind != "nvcc-arch":
-            mentions[tuple(hit.values.items())] = hit.values
+            mentions[tuple(item for item in hit.values.items() if item[0] != "index")] = hit.values
 
     names_by_sm: dict[int, str] = {}
     other_names: dict[str, None] = {}
@@ -159,6 +161,28 @@ def _gpus(stated: Stated, matrix: Matrix) -> list[Gpu]:
             other_names[name] = None
     gpus = [Gpu(name=name or f"sm_{sm}", sm=sm) for sm, name in names_by_sm.items()]
     return (gpus or [Gpu(name=name) for name in other_names])[:_MOST_GPUS]
+
+
+def _mentioned_gpu(stated: Stated, matrix: Matrix) -> list[Gpu]:
+    """Return the one card that the prose names, where CUDA did not get far enough to name it.
+
+    Elsewhere it may well be of another machine, on which the same program works.
+    """
+    if not stated.has("in-caffe", "no-device", "insufficient-driver"):
+        return []
+    models = [matrix.gpus_named(name) for name in stated.all("name", "card-mentioned")[:_MOST_GPUS]]
+    cards = {(each[0].name, model.sm) for each in models for model in each}
+    return [Gpu(name=name, sm=sm) for name, sm in cards] if len(cards) == 1 else []
+
+
+def _each_numbered(kinds: list[Gpu], stated: Stated, matrix: Matrix) -> list[Gpu]:
+    """Return every GPU of a list that numbers them, if it has all of these kinds. Otherwise return the kinds."""
+    for source in ("gpu-row", "tensorflow-device"):
+        numbered = {int(hit.values["index"]): hit.values for hit in stated.hits if hit.kind == source}
+        found = [_identify(numbered[index], matrix) for index in sorted(numbered)]
+        if len(found) > len(kinds) and {sm for _, sm in found} == {gpu.sm for gpu in kinds}:
+            return [Gpu(name=name, sm=sm) for name, sm in found]
+    return kinds
 
 
 def _identify(values: dict[str, str], matrix: Matrix) -> tuple[str, int | None]:
