@@ -29,11 +29,19 @@ def check(
     ] = Format.text,
     json: Json = False,
     strict: Strict = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Judge every environment and Jupyter kernel; as root, every user's.")
+    ] = False,
 ) -> None:
     """Show the stack and what is wrong with it. Changes nothing.
 
     Example: cudafix check --python ~/venvs/asr
     """
+    if everything:
+        from cudafix.cli.check_all import check_all
+
+        check_all(request, "json" if json else form.value, strict=strict)
+
     from cudafix.pipeline.inspection import inspect_machine
     from cudafix.rules.engine import diagnose
     from cudafix.rules.scope import judged_workloads

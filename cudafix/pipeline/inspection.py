@@ -25,7 +25,7 @@ def matrix_for(request: Request) -> compat_matrix.Matrix:
     return compat_matrix.load(overlays)
 
 
-def inspect_machine(request: Request) -> CheckContext:
+def inspect_machine(request: Request, *, with_python: bool = True) -> CheckContext:
     require_known_faults(request.selection)
     matrix = matrix_for(request)
     if request.from_file:
@@ -41,7 +41,7 @@ def inspect_machine(request: Request) -> CheckContext:
         raise UsageError(
             f"{request.root} does not hold a Linux system.", "Mount it there first, or give --root its top folder."
         )
-    snapshot = inspect(host, request, matrix, stated_gpus(request, matrix))
+    snapshot = inspect(host, request, matrix, stated_gpus(request, matrix), with_python=with_python)
     earlier = len(host.unanswered)
     snapshot.unfinished_runs = probe_unfinished_runs(host, snapshot.python.value)
     if host.unanswered[earlier:]:

@@ -56,9 +56,9 @@ class Found:
 
     python: PythonEnvironment
     user: str  # empty if it is nobody's in particular
-    variables: dict[str, str]  # the environment variables to judge it with
+    variables: dict[str, str]  # its user's environment variables
     has_own_shell: bool  # they are those of the shell that runs cudafix; otherwise a guess at a new login's
-    kernel_variables: dict[str, str] = field(default_factory=dict)  # those among them that a kernel.json sets
+    kernel_variables: dict[str, str] = field(default_factory=dict)  # what a kernel.json adds, as written
     kernels: list[str] = field(default_factory=list)  # each kernel.json that starts it so
 
 
@@ -93,6 +93,11 @@ def host_with(host: Host, variables: dict[str, str]) -> Host:
     other = copy.copy(host)
     other.variables = variables
     return other
+
+
+def with_kernel_variables(variables: dict[str, str], set_by_kernel: dict[str, str]) -> dict[str, str]:
+    """Lay a kernel's variables over a login's, which they may refer to."""
+    return variables | {name: _expanded(value, variables) for name, value in set_by_kernel.items()}
 
 
 class _Finder:
@@ -209,10 +214,11 @@ class _Finder:
                 if not name.startswith("python") or not version.replace(".", "").isdecimal():
                     continue
                 interpreter = f"{folder}/{name}"
-                found = self._add(interpreter, None if self._everyone else self._own)
+                python = describe(self._host, interpreter, "")
                 for account in users:
-                    if found and self._host.exists(f"{account.home}/.local/lib/python{found.python.version}"):
+                    if python and self._host.exists(f"{account.home}/.local/lib/python{python.version}"):
                         self._add(interpreter, account)
+                self._add(interpreter, None if self._everyone else self._own)
 
     def _add_kernels(self, folder: str, account: Account | None) -> None:
         for name in self._at_most(f"{folder}/kernels", list(self._names(f"{folder}/kernels"))):
@@ -253,8 +259,8 @@ class _Finder:
     def _add(self, interpreter: str, user: Account | None, settings: dict[str, str] | None = None) -> Found | None:
         """Add an interpreter's environment, unless it is there with the same packages and kernel settings."""
         variables = self._variables_of(user)
-        set_by_kernel = {name: _expanded(value, variables) for name, value in (settings or {}).items()}
-        host = host_with(self._host, variables | set_by_kernel)
+        set_by_kernel = settings or {}
+        host = host_with(self._host, with_kernel_variables(variables, set_by_kernel))
         try:
             python = _read_environment(host, interpreter)
         except Unknown as error:
@@ -262,7 +268,7 @@ class _Finder:
             return None
         folders = tuple(host.real(folder) for folder in python.site_folders)
         key = (host.real(python.prefix), python.version, folders, tuple(sorted(set_by_kernel.items())))
-        found = Found(python, user.name if user else "", host.variables, self._is_own(user), set_by_kernel)
+        found = Found(python, user.name if user else "", variables, self._is_own(user), set_by_kernel)
         return self.found.setdefault(key, found)
 
     def _user_of(self, path: str, searcher: Account | None) -> Account | None:

@@ -9,14 +9,16 @@ from cudafix.frameworks.reading import ProbeContext
 from cudafix.host.disk import LONGEST_TEXT
 from cudafix.host.machine import Host, no_answer_error
 from cudafix.model.errors import Unknown, UsageError
-from cudafix.model.facts import unknown
+from cudafix.model.facts import known, unknown
 from cudafix.model.hardware import Gpu
 from cudafix.model.request import Request
-from cudafix.model.snapshot import UNREACHABLE, Skip, Snapshot, unreachable_reason
+from cudafix.model.snapshot import UNREACHABLE, PythonEnvironment, Skip, Snapshot, unreachable_reason
 from cudafix.probes.base import Probes
 from cudafix.probes.imports import probe_imports
 from cudafix.probes.kernels import probe_kernels
 from cudafix.probes.numpy_builds import probe_numpy_builds
+from cudafix.probes.packages import python_packages
+from cudafix.probes.projects import with_project
 from cudafix.probes.workloads import probe_workloads
 
 if TYPE_CHECKING:
@@ -27,7 +29,9 @@ _PYTHON_FAULTS = ("framework.*", "library.*", "cudnn.*", "toolkit.*")
 _HARDWARE_FAULTS = ("gpu.*", "driver.*", "container.*", "wsl.*", "repo.*")
 
 
-def inspect(host: Host, request: Request, matrix: Matrix, stated_gpus: Sequence[Gpu] = ()) -> Snapshot:
+def inspect(
+    host: Host, request: Request, matrix: Matrix, stated_gpus: Sequence[Gpu] = (), *, with_python: bool = True
+) -> Snapshot:
     """Read a Linux or Windows machine into a snapshot."""
     probes = _probes_for(host, matrix)
     snapshot = probes.snapshot
@@ -37,13 +41,41 @@ def inspect(host: Host, request: Request, matrix: Matrix, stated_gpus: Sequence[
     snapshot.variables, snapshot.working_folder = probes.relevant_variables(), host.working_folder
 
     with _tolerating_dead_mounts(host, snapshot, *_PYTHON_FAULTS):
-        if python or not program:
+        if not with_python:
+            snapshot.python = unknown("the machine alone is judged")
+        elif python or not program:
             snapshot.python = probes.python(python, asked_by)
         else:
             snapshot.python = unknown("a program is judged")
         snapshot.packages = probes.packages(snapshot.python.value)
     with _tolerating_dead_mounts(host, snapshot, *_HARDWARE_FAULTS):
         probes.hardware(stated_gpus, request.driver)
+    _probe_software(host, matrix, probes, request.caffe, program)
+    if with_python and not snapshot.workloads:
+        with _tolerating_dead_mounts(host, snapshot):
+            snapshot.other_environments = probes.other_environments()
+    _note_what_was_not_read(host, snapshot)
+    return snapshot
+
+
+def inspect_environment(host: Host, matrix: Matrix, machine: Snapshot, python: PythonEnvironment) -> Snapshot:
+    """Read one environment of a Linux machine, whose hardware and system packages are in `machine` already."""
+    probes = _probes_for(host, matrix)
+    snapshot = probes.snapshot
+    snapshot.variables, snapshot.working_folder = probes.relevant_variables(), host.working_folder
+    snapshot.platform, snapshot.gpus, snapshot.driver = machine.platform, machine.gpus, machine.driver
+    snapshot.hardware_is_stated, snapshot.skipped = machine.hardware_is_stated, list(machine.skipped)
+    with _tolerating_dead_mounts(host, snapshot, *_PYTHON_FAULTS):
+        snapshot.python = known(with_project(host, python), python.chosen_by)
+        snapshot.packages = [*machine.packages, *python_packages(host, python)]
+    _probe_software(host, matrix, probes, "", "")
+    _note_what_was_not_read(host, snapshot)
+    return snapshot
+
+
+def _probe_software(host: Host, matrix: Matrix, probes: Probes, caffe: str, program: str) -> None:
+    """Add the toolkits, the workloads and the compilers to a snapshot that has its packages and its hardware."""
+    snapshot = probes.snapshot
     with _tolerating_dead_mounts(host, snapshot):
         probes.startup_settings()
     with _tolerating_dead_mounts(host, snapshot, "toolkit.*"):
@@ -61,18 +93,17 @@ def inspect(host: Host, request: Request, matrix: Matrix, stated_gpus: Sequence[
             probe_kernels(host, snapshot)
     with _tolerating_dead_mounts(host, snapshot, "toolkit.*", "caffe.*"):
         probes.compilers()
-        probes.caffe(request.caffe, program)
+        probes.caffe(caffe, program)
     if program:
         with _tolerating_dead_mounts(host, snapshot, *_PYTHON_FAULTS):
             snapshot.workloads += probes.program(program)
-    if not snapshot.workloads:
-        with _tolerating_dead_mounts(host, snapshot):
-            snapshot.other_environments = probes.other_environments()
+
+
+def _note_what_was_not_read(host: Host, snapshot: Snapshot) -> None:
     if host.unanswered:
         snapshot.skipped.append(Skip(UNREACHABLE, unreachable_reason(host.unanswered)))
     for path in dict.fromkeys(host.cut_short):
         snapshot.skipped.append(Skip("path.too-long", f"only the first {LONGEST_TEXT >> 20} MiB of {path} was read"))
-    return snapshot
 
 
 def _probes_for(host: Host, matrix: Matrix) -> Probes:

@@ -17,8 +17,12 @@ _METADATA_FOLDER = regex(r"([\w.]+?)-(\d[^-]*?)(?:-py[\d.]+)?\.(dist|egg)-info")
 def probe_packages(host: Host, python: PythonEnvironment | None) -> list[Package]:
     found = probe_system_packages(host)
     if python:
-        found += [*_wheels(host, python.site_folders), *_conda(host, python.prefix)]
+        found += python_packages(host, python)
     return found
+
+
+def python_packages(host: Host, python: PythonEnvironment) -> list[Package]:
+    return [*_wheels(host, python.site_folders), *_conda(host, python.prefix)]
 
 
 def distributions(host: Host, folder: str) -> Iterator[tuple[str, str, str]]:

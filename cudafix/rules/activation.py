@@ -108,12 +108,17 @@ def _faults(findings: Sequence[Finding]) -> set[tuple[str, str]]:
 
 
 def _value_after(context: CheckContext, line: Assignment, variables: Mapping[str, str]) -> str | None:
-    """Return what a plain assignment or `unset` leaves in its variable, or None where only a shell could tell."""
+    """Return what a line of the judged environment's activation leaves in its variable, if that can be told."""
     python = context.snapshot.python.value
     if not python or not line.variable:
         return None
     prefix_variable = "CONDA_PREFIX" if python.kind == "conda" else "VIRTUAL_ENV"
-    known = {line.variable: "", **variables, prefix_variable: python.prefix}
+    return assigned_value(line, {**variables, prefix_variable: python.prefix})
+
+
+def assigned_value(line: Assignment, variables: Mapping[str, str]) -> str | None:
+    """Return what a plain assignment or `unset` leaves in its variable, or None where only a shell could tell."""
+    known = {line.variable: "", **variables}
     try:
         words = shlex.split(line.text, comments=True)
     except ValueError:

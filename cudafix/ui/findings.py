@@ -35,12 +35,12 @@ def _sets_apart(finding: Finding) -> str:
     return finding.advice if finding.id == "library.missing" else ""
 
 
-def show_skipped(page: Page, skipped: Sequence[Skip]) -> None:
+def show_skipped(page: Page, skipped: Sequence[Skip], *, apart: bool = True) -> None:
     """Show the checks that could not be made, a line for each reason."""
     reasons: dict[str, list[str]] = {}
     for skip in skipped:
         reasons.setdefault(skip.reason, []).append(skip.id)
-    if reasons:
+    if reasons and apart:
         page.gap()
     for reason, faults in reasons.items():
         page.prose(f"Skipped {listing(faults)}: {reason}.", 0, style="faint")

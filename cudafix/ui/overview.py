@@ -50,18 +50,7 @@ Row = tuple[str, str]  # a label and its text
 def show_overview(page: Page, context: CheckContext, findings: Sequence[Finding] = ()) -> None:
     """Show the machine's GPUs, driver, toolkits, Python and frameworks, a row each."""
     snapshot = context.snapshot
-    rows = [
-        *_system_rows(snapshot),
-        *_gpu_rows(snapshot),
-        ("Driver", _describe_driver(context)),
-        *_toolkit_rows(context),
-        *_python_rows(context),
-    ]
-    indent = max(len(label) for label, _ in rows) + 2
-    previous_label = ""
-    for label, text in rows:
-        page.prose(text, indent, lead="" if label == previous_label else label, lead_style="strong")
-        previous_label = label
+    show_machine(page, context, list(_python_rows(context)))
     if snapshot.user.under_sudo and not snapshot.process:
         page.gap()
         page.prose(
@@ -72,6 +61,22 @@ def show_overview(page: Page, context: CheckContext, findings: Sequence[Finding]
     is_driver_down = any(each.severity == "error" and each.id.startswith(("driver.", "gpu.")) for each in findings)
     if not snapshot.workloads and not is_driver_down:
         _show_other_environments(page, snapshot)
+
+
+def show_machine(page: Page, context: CheckContext, more: Sequence[Row] = ()) -> None:
+    """Show the rows that no environment changes, and any `more` below them."""
+    rows = [
+        *_system_rows(context.snapshot),
+        *_gpu_rows(context.snapshot),
+        ("Driver", _describe_driver(context)),
+        *_toolkit_rows(context),
+        *more,
+    ]
+    indent = max(len(label) for label, _ in rows) + 2
+    previous_label = ""
+    for label, text in rows:
+        page.prose(text, indent, lead="" if label == previous_label else label, lead_style="strong")
+        previous_label = label
 
 
 def _system_rows(snapshot: Snapshot) -> Iterator[Row]:

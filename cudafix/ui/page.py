@@ -105,6 +105,11 @@ class Page:
         """Add a line that is not wrapped."""
         self.lines.append(" " * indent + self._styled(printable(redact(text, self.secrets)), style))
 
+    def marked(self, lead: str, lead_style: str, text: str, style: str = "") -> None:
+        """Add a line that is not wrapped, after a mark."""
+        self.verbatim(text, 1, style)
+        self.lines[-1] = self._styled(lead, lead_style) + self.lines[-1]
+
     def exact(self, text: str, indent: int) -> None:
         """Add a line of a command. Redact its words before quoting them: hiding part of a quoted line may break it."""
         self.lines.append(" " * indent + self._styled(printable(text), "command"))
@@ -131,13 +136,13 @@ class Page:
         def kept_whole_if_it_fits(found: re.Match[str]) -> str:
             return kept_whole(found) if len(found[0]) < width - 2 else found[0]
 
-        text = printable(self._with_tilde(redact(text, self.secrets)))
+        text = printable(self.with_tilde(redact(text, self.secrets)))
         text = _WINDOWS_FOLDERS.sub(kept_whole, text)
         text = _COMMAND.sub(kept_whole_if_it_fits, text)
         lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
         return [line.replace(_UNBREAKABLE_SPACE, " ") for line in lines] or [""]
 
-    def _with_tilde(self, text: str) -> str:
+    def with_tilde(self, text: str) -> str:
         """Write the home folder as ~, except in a sentence with a command, where quotes would keep it from working."""
         if len(self.home) <= 1 or "`" in text:
             return text

@@ -79,7 +79,7 @@ def test_a_kernels_variables_make_another_case(machine):
     machine.venv(prefix="/users/ann/venv")
     kernel(machine, "/users/ann/venv/bin/python", env={"LD_LIBRARY_PATH": "${HOME}/lib"})
     found = [each for each in discovered(machine).environments if each.python.kind == "venv"]
-    assert [each.variables.get("LD_LIBRARY_PATH") for each in found] == [None, "/users/ann/lib"]
+    assert [each.kernel_variables for each in found] == [{}, {"LD_LIBRARY_PATH": "${HOME}/lib"}]
 
 
 def test_packages_in_a_users_site_count(machine):

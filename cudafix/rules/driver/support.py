@@ -110,6 +110,25 @@ def unsupported_findings(context: CheckContext) -> Iterator[Finding]:
     yield from _rejected_boards(context, doubted, version)
 
 
+def stated_driver_findings(context: CheckContext) -> Iterator[Finding]:
+    """Report the GPUs that the driver of --driver would not run."""
+    version = context.snapshot.driver.stated
+    if version in ("", "none"):
+        return
+    gpus = [gpu for gpu in context.snapshot.gpus.value or () if gpu not in state.display_cards(context)]
+    for gpu in gpus:
+        trouble = _trouble_by_matrix(context, gpu, version, "")
+        if trouble:
+            yield new_finding(
+                "driver.gpu-unsupported",
+                severity="error",
+                subject=gpu.name,
+                summary=_wording(context, trouble.kind, version, [gpu])[0],
+                evidence=(trouble.reason,),
+                advice="Choose a branch that supports it.",
+            )
+
+
 class _Trouble(NamedTuple):
     gpu: Gpu
     kind: str  # "dropped", "early", "needs closed" or "needs open"
