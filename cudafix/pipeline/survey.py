@@ -35,9 +35,8 @@ def survey(request: Request) -> Survey:
         present = inspect_machine(msgspec.structs.replace(request, driver=""), with_python=False)
         machine.snapshot.gpus = present.snapshot.gpus  # some are known only through the driver that runs
     shared = diagnose(machine, request.selection)
-    dropped = tuple(
-        each for each in dict.fromkeys(stated_driver_findings(machine)) if request.selection.admits(each.id)
-    )
+    unsupported = dict.fromkeys(stated_driver_findings(machine))
+    dropped = tuple(finding for finding in unsupported if request.selection.admits(finding.id))
     shared = Diagnosis(dropped + shared.findings, shared.skipped)
 
     discovery = discover(host_at(request.root, request.variables))

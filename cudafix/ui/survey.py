@@ -73,7 +73,7 @@ def _show_table(page: Page, survey: Survey) -> None:
 def _verdict(survey: Survey, row: Surveyed) -> tuple[str, str]:
     """Return a row's mark and its words. A tick needs packages that were judged in full, on a sound machine."""
     if row.driver_change == "breaks":
-        return "error", "would break"
+        return "error", "would break" if survey.present_driver else "would fail"
     found = tally(row.diagnosis)
     if found:
         return "error" if row.diagnosis.count("error") else "warning", found
@@ -109,9 +109,10 @@ def _show_faults(page: Page, rows: Sequence[Surveyed]) -> None:
             alike = holders[_kind_of(finding)]
             if alike[0] is row and finding.severity != "info":
                 groups.setdefault(tuple(map(name_of, alike)), []).append(finding)
-        for (first, *others), findings in groups.items():
+        if groups:
             page.gap()
-            page.prose(f"In {first}:", style="strong")
+            page.prose(f"In {name_of(row)}:", style="strong")
+        for (_, *others), findings in groups.items():
             show_findings(page, findings)
             if others:
                 page.prose(f"Also in {listing(others)}.", 2)
@@ -141,11 +142,10 @@ def _show_gaps(page: Page, survey: Survey) -> None:
 
 
 def _unjudged(row: Surveyed) -> list[Skip]:
-    skips = []
-    for each in row.judged:
-        if not each.by:
-            skips.append(Skip(each.title, "judged by version alone"))
-        skips += [Skip(f"the {aspect} of {each.title}", "they were not all looked up") for aspect in each.not_by]
+    skips = [Skip(each.title, "judged by version alone") for each in row.judged if not each.by]
+    for aspect in dict.fromkeys(aspect for each in row.judged for aspect in each.not_by):
+        titles = [each.title for each in row.judged if aspect in each.not_by]
+        skips.append(Skip(f"the {aspect} of {first_few(titles)}", "they were not all looked up"))
     return skips
 
 
@@ -155,11 +155,12 @@ def _show_driver_change(page: Page, survey: Survey) -> None:
         change = "Having no driver"
     elif survey.present_driver:
         change += f", in place of {survey.present_driver},"
+    verb = "break" if survey.present_driver else "fail"
     page.gap()
     if not any(row.driver_change == "breaks" for row in survey.environments):
-        page.prose(f"{change} would break none of those that could be judged.", style="strong")
+        page.prose(f"{change} would {verb} none of those that could be judged.", style="strong")
     for effect, opening in (
-        ("breaks", f"{change} would break"),
+        ("breaks", f"{change} would {verb}"),
         ("still-fails", "It would not mend"),
         ("mends", "It would mend"),
         ("unknown", "cudafix cannot tell for"),
