@@ -35,7 +35,7 @@ def off_path(gpu_machine):
 
 
 def surveyed(machine, *words):
-    return held_to("check", machine.run("check", "--all", "--json", *words).json)
+    return machine.run("check", "--all", "--json", *words).json
 
 
 def faults(part):
@@ -68,6 +68,12 @@ def test_each_environment_gets_the_faults_of_its_own_check(server):
     for each in data["environments"]:
         alone = server.run("check", "--json", "--python", each["prefix"]).json
         assert (each["findings"], each["judged"], each["stack"]) == (alone["findings"], alone["judged"], alone["stack"])
+
+
+def test_the_json_is_as_its_schema_says(server):
+    server.link(f"{BARE}/bin/python", "/usr/bin/python3.6")
+    data = held_to("check", surveyed(server, "--driver", "470.256.02"))
+    assert data["unread"] and data["findings"] and data["machine"]["skipped"], "an empty list would hide its keys"
 
 
 def test_the_suggested_command_shows_the_fix(server):
@@ -164,3 +170,12 @@ def test_one_subject_is_refused(machine, words):
     result = machine.run("check", "--all", *words)
     assert result.status == 2
     assert words[0] in result.err
+
+
+def test_windows_environments_are_judged(windows):
+    windows.conda()
+    windows.torch()
+    prefix = windows.run("check", "--json").json["environment"]["prefix"]
+    windows.flags = []
+    windows.variables["CONDA_PREFIX"] = prefix
+    assert by_prefix(surveyed(windows), lambda each: "torch" in each["stack"]) == {prefix: True}
