@@ -172,10 +172,10 @@ def test_one_subject_is_refused(machine, words):
     assert words[0] in result.err
 
 
-def test_windows_environments_are_judged(windows):
-    windows.conda()
-    windows.torch()
-    prefix = windows.run("check", "--json").json["environment"]["prefix"]
-    windows.flags = []
-    windows.variables["CONDA_PREFIX"] = prefix
-    assert by_prefix(surveyed(windows), lambda each: "torch" in each["stack"]) == {prefix: True}
+def test_windows_environments_are_judged(gpu_windows):
+    gpu_windows.conda()
+    gpu_windows.torch()
+    prefix = gpu_windows.run("check", "--json").json["environment"]["prefix"]
+    gpu_windows.flags = []
+    gpu_windows.variables["CONDA_PREFIX"] = prefix
+    assert by_prefix(surveyed(gpu_windows), lambda each: "torch" in each["stack"]) == {prefix: True}

@@ -103,11 +103,12 @@ def test_what_cannot_be_told_is_listed_and_nothing_is_run(machine, monkeypatch):
     assert "/usr/bin/python3.8" in unread["/users/ann/orphan"]
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root reads everything")
 @pytest.mark.parametrize("closed", ["", "/venv", "/venv/bin", "/venv/lib", "/venv/lib/python3.10/site-packages"])
 def test_a_closed_folder_is_listed(machine, closed):
     machine.venv(prefix="/users/ann/venv")
     (machine / f"/users/ann{closed}").chmod(0)
+    if os.access(machine / f"/users/ann{closed}", os.R_OK):
+        pytest.skip("root reads everything")
     discovery = discovered(machine)
     (machine / f"/users/ann{closed}").chmod(0o755)
     assert not users_by_prefix(discovery)
