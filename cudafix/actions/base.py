@@ -1,6 +1,7 @@
 """The base class of actions, and the `Executor` through which they change the machine."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import ClassVar, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -32,6 +33,12 @@ class Executor(Protocol):
     root: str
 
     def read(self, path: str) -> Text: ...
+
+    def locate(self, path: str) -> tuple[str, Entry | None]:
+        """Return a path with its folder resolved, and what is there."""
+
+    def preserving(self, paths: Sequence[str]) -> AbstractContextManager[None]:
+        """Keep for undo the paths that a program is about to change."""
 
     def transact(self, action: "Action") -> None:
         """Hand a change of packages to its package manager: simulate, download, journal the undo, execute."""

@@ -9,6 +9,7 @@ from typing import cast
 
 from cudafix.actions import AnyAction
 from cudafix.actions.base import Action, Text
+from cudafix.actions.caffe import TreeAction
 from cudafix.actions.windows import WindowsAction
 from cudafix.execution.folders import as_owner_of, closing, create_file, discard, open_file, open_folder
 from cudafix.execution.journal import Change, Compensation, Settled, State
@@ -54,11 +55,19 @@ class JournalledExecutor:
             raise StepFailed(f"{path} is not a regular file")
         return Text(files.resolve_parent(path), entry, files.text(path) or "")
 
+    def locate(self, path: str) -> tuple[str, Entry | None]:
+        files = self._runner.host().files
+        return files.resolve_parent(path), files.lstat(path)
+
     def transact(self, action: Action) -> None:
         if isinstance(action, WindowsAction):
             from cudafix.execution.windows.changes import carry_out
 
             carry_out(action, self, self._runner.host())
+        elif isinstance(action, TreeAction):
+            from cudafix.execution.building import caffe
+
+            caffe.carry_out(action, self._runner, self)
         else:
             self._transactions.carry_out(action, self)
 
@@ -113,17 +122,22 @@ class JournalledExecutor:
         return content
 
     def run(self, command: Sequence[str], *, preserve: Sequence[str] = ()) -> None:
+        with self.preserving(preserve):
+            self._runner.run(command, from_outside=True)
+
+    @contextmanager
+    def preserving(self, paths: Sequence[str]) -> Iterator[None]:
         if self._undoing:
-            preserve = ()
+            paths = ()
         journalled = []
-        for path in preserve:
+        for path in paths:
             with suppress(FileNotFoundError), closing(open_folder(self.root, posixpath.dirname(path))) as folder:
                 entry = entry_at(posixpath.basename(path), folder)
                 # A copy, since the program may write the file in place.
                 number = self._journal_change(path, folder, entry, None, may_link=False)
                 journalled.append((number, path))
         try:
-            self._runner.run(command, from_outside=True)
+            yield
         finally:
             for number, path in journalled:
                 with closing(open_folder(self.root, posixpath.dirname(path))) as folder:

@@ -8,6 +8,7 @@ from cudafix.execution.runner import Progress
 _PREFIX = re.compile(r"^\s*(DEBUG )?\s*")
 _COUNTED = re.compile(r"\[(\d{1,9})/(\d{1,9})\] (.*)")  # ninja
 _PERCENT = re.compile(r"\[ *(\d{1,3})%\] (.*)")  # CMake's makefiles
+ANNOUNCED = re.compile(r"(CXX|NVCC|CXX/LD|LD) ")  # Caffe's Makefile, which counts nothing
 _SOURCE_FILE = re.compile(r"[\s/]([^\s/]+\.(?:cu|cpp|cc|cxx|c))\b")
 _OUT_OF_MEMORY = re.compile(
     r"Killed signal terminated program|^Killed$|died due to signal 9|virtual memory exhausted|: out of memory"
@@ -27,16 +28,20 @@ _WIDEST = 400
 
 
 class BuildOutput:
-    """The runner's `OutputReader` for a build that runs `jobs` compilers at once."""
+    """The runner's `OutputReader` for a build that runs `jobs` compilers at once.
 
-    def __init__(self, progress: Progress, jobs: int) -> None:
+    `total` is the number of its announced commands, if it does not count them itself.
+    """
+
+    def __init__(self, progress: Progress, jobs: int, total: int = 0) -> None:
         self._progress, self._jobs = progress, jobs
+        self._total, self._announced = total, 0
         self._unfinished_line = ""
         self._is_counting = False
 
     def follow(self, output: str) -> None:
         *lines, self._unfinished_line = (self._unfinished_line + output).split("\n")
-        lines = [line for line in map(_without_prefix, lines) if line]
+        lines = [self._numbered(line) for line in map(_without_prefix, lines) if line]
         for line in reversed(lines):
             position = _position(line)
             if position:
@@ -47,6 +52,12 @@ class BuildOutput:
                 return
         if lines and not self._is_counting:  # a warning must not take the place of the bar
             self._progress("detail", lines[-1])
+
+    def _numbered(self, line: str) -> str:
+        if not self._total or not ANNOUNCED.match(line):
+            return line
+        self._announced += 1
+        return f"[{self._announced}/{self._total}] {line}"
 
     def describe_failure(self, problem: str, output: str) -> str:
         lines = [line[:_WIDEST] for line in map(_without_prefix, output.splitlines()) if line]

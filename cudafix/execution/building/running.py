@@ -19,10 +19,12 @@ def run_build(
     *,
     owner_of: str,
     variables: Mapping[str, str] | None = None,
+    total: int = 0,
 ) -> None:
     """Run a build's command from the root folder, with its output in the run's log. Ctrl-C ends it at once.
 
     Root runs it as the owner of the path `owner_of`. If it fails, raise StepFailed with its first error.
+    `total` is the number of files, for a build that names each one but does not count them.
     """
     nvcc = f"{settings.cuda_home}/bin/nvcc"
     if settings.cuda_home and not runner.host().files.is_file(nvcc):
@@ -42,7 +44,7 @@ def run_build(
         for name in ("LIBRARY_PATH", "CMAKE_LIBRARY_PATH"):
             build_variables[name] = ":".join(filter(None, [folder, os.environ.get(name)]))
     runner.progress("detail", f"Building with {count(jobs, 'job')}")
-    reader = BuildOutput(runner.progress, jobs)
+    reader = BuildOutput(runner.progress, jobs, total)
     runner.run(command, owner_of=owner_of, variables=build_variables, may_interrupt=True, reader=reader)
 
 
