@@ -284,6 +284,19 @@ class CaffeBuild(Row, frozen=True):
     cudnn_max: MaybeVersion = ""
     visual_studio: tuple[str, ...] = ()
     has_cpu_mode: bool = True
+    commit: str = ""  # the one that `install` fetches and builds
+    tree: str = ""  # git's hash of that commit's files
+
+
+class CaffeLibraries(Row, frozen=True):
+    """The versions that Caffe is built with on a system."""
+
+    table, key, overlayable = "caffe_libraries", ("system",), False
+
+    system: str  # "debian12", or "conda" for the versions that a plan asks of conda-forge
+    protobuf: Version
+    opencv: Version
+    boost: Version
 
 
 class CaffeSetting(Row, frozen=True):

@@ -12,6 +12,7 @@ class CreateVenv(Action, frozen=True):
     prefix: str
     base: tuple[str, ...]  # the interpreter that makes it; or, for uv, the version
     tool: Literal["venv", "uv"] = "venv"
+    is_base_coming: bool = False  # an earlier step installs that interpreter
 
     def commands(self, root: str) -> list[Command]:
         if self.tool == "uv":

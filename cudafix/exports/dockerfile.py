@@ -59,7 +59,7 @@ def dockerfile(plan: Plan, request: Request) -> str:
 def heading(plan: Plan, request: Request) -> list[str]:
     """Return the comment that opens a Dockerfile or an environment.yml."""
     stack = ", ".join(f"{part} {version}" for part, version in plan.stack.items())
-    return comment(f"Made by cudafix for {' and '.join(request.gpus)}: {stack}.")
+    return comment(f"Made by cudafix for {' and '.join(request.gpus) or 'the CPU'}: {stack}.")
 
 
 def _preamble(image: str, actions: Sequence[AnyAction], in_image: InImage) -> list[str]:
@@ -94,8 +94,9 @@ def _in_image(action: AnyAction, plan: Plan) -> AnyAction:
     """Adapt an action to the image.
 
     micromamba makes every environment: it has each Python that a stack may need, where an image has one or none.
+    Caffe is the exception, as it is linked to the distribution's Python.
     """
-    if isinstance(action, CreateVenv):
+    if isinstance(action, CreateVenv) and "caffe" not in plan.stack:
         return CondaPackages(
             "create", (f"python={plan.stack['python']}", "pip"), _absolute(action.prefix), "micromamba"
         )
@@ -170,6 +171,8 @@ def _variables(actions: Sequence[AnyAction], plan: Plan) -> Iterator[tuple[str, 
     for action in actions:
         if isinstance(action, CondaPackages) and action.verb == "create":
             program_folders.append(f"{action.prefix}/bin")
+        elif isinstance(action, CreateVenv):
+            program_folders.append(f"{_absolute(action.prefix)}/bin")
         elif isinstance(action, UnpackArchives):
             library_folders.append(f"{action.home}/lib")
         elif isinstance(action, ExtendActivation):

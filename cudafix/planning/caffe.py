@@ -1,9 +1,9 @@
-"""Plan the configuration and the build of Caffe, which is compiled on the machine."""
+"""Plan the builds of Caffe that are left to a person: on Windows, of old releases, and of NVCaffe."""
 
 from msgspec.structs import replace
 
 from compat_matrix import Matrix, coverage
-from compat_matrix.rows import CaffeBuild
+from compat_matrix.rows import CaffeBuild, CaffeLibraries
 from cudafix.actions.base import Manual
 from cudafix.actions.plan import Step
 from cudafix.model.versions import series
@@ -29,6 +29,15 @@ def targets_for(cuda: str, sms: tuple[int, ...], matrix: Matrix) -> list[int]:
     return sorted(targets)
 
 
+def is_built_by_cudafix(row: CaffeBuild, cuda: str, target: Target, matrix: Matrix) -> bool:
+    """Whether caffe_install/ plans this build. conda-forge's libraries are too new for the compilers of an old CUDA."""
+    if not row.commit or target.os != "linux":
+        return False
+    system = target.system.distribution + target.system.release
+    has_libraries = not target.wants_conda and any(each.system == system for each in matrix.rows(CaffeLibraries))
+    return has_libraries or not cuda or not matrix.has_feature("cuda", "has-cudnn-for-caffe", cuda)
+
+
 def why_no_cudnn(row: CaffeBuild, target: Target, matrix: Matrix) -> str:
     oldest = min(target.gpus, key=lambda gpu: gpu.sm or 0)
     floor = matrix.cudnn_sm_floor()
@@ -40,9 +49,14 @@ def why_no_cudnn(row: CaffeBuild, target: Target, matrix: Matrix) -> str:
 
 
 def caffe_steps(row: CaffeBuild, libraries: Libraries | None, target: PlanTarget, matrix: Matrix) -> list[Step]:
-    """Return the steps that get, configure and build Caffe. Without `libraries`, it is built for the CPU alone."""
+    """Return the steps that get, configure and build Caffe. Without `libraries`, it is built for the CPU alone.
+
+    There are none here for a Caffe that cudafix builds itself.
+    """
     if target.os == "windows":
         return [_clone_step(row, "caffe"), _windows_build(row, libraries, target, matrix)]
+    if is_built_by_cudafix(row, libraries.cuda if libraries else "", target, matrix):
+        return []
     dependencies = _dependencies_step(target)
     options, extra_lines = _options(libraries, target, matrix), _extra_lines(target)
     tree = target.caffe

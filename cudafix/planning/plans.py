@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from compat_matrix import Matrix
 from cudafix.actions.base import Manual
 from cudafix.actions.plan import Plan, Step
-from cudafix.frameworks.caffe import caffe_row
+from cudafix.frameworks.caffe import FRAMEWORK, caffe_row
 from cudafix.frameworks.companions import paired_release
 from cudafix.frameworks.names import COMPANIONS, PACKAGED, TITLES, has_trait
 from cudafix.model.notes import Note
@@ -16,7 +16,7 @@ from cudafix.model.requirements import describe_bounds
 from cudafix.model.versions import major, numbers, series
 from cudafix.planning.activation import activation_command
 from cudafix.planning.archives import library_folders, merged
-from cudafix.planning.caffe import caffe_steps, why_no_cudnn
+from cudafix.planning.caffe import caffe_steps, is_built_by_cudafix, why_no_cudnn
 from cudafix.planning.driver_installation import install_driver
 from cudafix.planning.environments import (
     conda_step,
@@ -35,7 +35,7 @@ from cudafix.projects.specs import Spec
 from cudafix.solver import reasons
 from cudafix.solver.clashes import clashes, platform_obstacle
 from cudafix.solver.libraries import accepts_cudnn
-from cudafix.solver.request import StackRequest
+from cudafix.solver.request import StackRequest, request_for
 from cudafix.solver.search import Search, installed_build
 from cudafix.solver.solution import Conflict, Solution
 from cudafix.solver.solving import solve
@@ -52,10 +52,8 @@ _QUOTA = (
 def plan_stack(specs: Iterable[Spec], target: PlanTarget, matrix: Matrix, *, notes: Sequence[str] = ()) -> Plan:
     """Solve a request and plan its steps. `notes` are the caller's own, such as those on a requirements file."""
     specs = list(specs)
-    caffe = matrix.caffe_build("bvlc-windows" if target.os == "windows" else "bvlc")
-    if caffe and not target.gpus and [str(spec) for spec in specs] == ["caffe"]:
-        note = "No NVIDIA GPU is in sight, so this is a CPU_ONLY build. Name one with --gpu for a GPU build."
-        return plan_of(target, caffe_steps(caffe, None, target, matrix), (), {"caffe": caffe.version}, [note, *notes])
+    if _is_caffe_for_cpu(specs, target):
+        return _plan_caffe_for_cpu(specs, target, matrix, notes)
     result = solve(specs, target, matrix)
     if isinstance(result, Conflict):
         return Plan(root=target.root, conflicts=result.sentences, notes=tuple(map(Note, notes)))
@@ -71,6 +69,34 @@ def plan_stack(specs: Iterable[Spec], target: PlanTarget, matrix: Matrix, *, not
     return plan_of(
         target, steps, (), stack_of(result, matrix), [*reasons.reasons(result, target, matrix), *remarks, *notes]
     )
+
+
+def _is_caffe_for_cpu(specs: Sequence[Spec], target: PlanTarget) -> bool:
+    """Whether the request says so, or names nothing else that needs the GPU on a machine that has none."""
+    if not any(spec.name == "caffe" for spec in specs):
+        return False
+    request = request_for(specs, target)
+    if any("cpu" in spec.extras for spec in request.specs if spec.name == "caffe"):
+        return True
+    return request.names("caffe") and not target.gpus and not request.without("caffe").needs_gpu
+
+
+def _plan_caffe_for_cpu(specs: Sequence[Spec], target: PlanTarget, matrix: Matrix, notes: Sequence[str]) -> Plan:
+    request = request_for(specs, target)
+    rows = FRAMEWORK.rows(target.os, matrix)
+    if request.pins("caffe"):
+        rows = [row for row in rows if numbers(row.version) and request.admits("caffe", row.version)]
+    if not rows:
+        return Plan(root=target.root, conflicts=(f"No release matches {request.wording('caffe')}.",))
+    if not any("cpu" in spec.extras for spec in specs):
+        notes = ["No NVIDIA GPU is in sight, so this is a CPU_ONLY build. Name one with --gpu for a GPU build.", *notes]
+    rest = plan_of(target, (), (), {}, notes)
+    if request.without("caffe").needs_gpu:
+        rest = plan_stack([spec for spec in specs if spec.name != "caffe"], target, matrix, notes=notes)
+    if rest.conflicts:
+        return rest
+    steps = (*rest.steps, *caffe_steps(rows[0], None, target, matrix))
+    return replace(rest, stack={**rest.stack, "caffe": rows[0].version}, steps=steps)
 
 
 def replace_build(
@@ -272,10 +298,19 @@ def _system_steps(solution: Solution, target: PlanTarget, matrix: Matrix) -> lis
             reason = f"It supports the {reasons.gpus_of(target)}" + (f", and {users} accepts it." if users else ".")
             steps += cudnn_steps(cudnn, cuda, reason, target, matrix, headers=compiles)
         steps = merged(steps)
+    if _builds_caffe(solution, target, matrix):  # whose own steps bring the compiler
+        return steps
     if compiles and libraries.channel != "conda" and target.os == "linux":  # conda's nvcc brings its own gcc
         steps += compiler_steps(cuda, target, matrix)
         steps += glibc_steps(libraries, target, matrix)
     return steps
+
+
+def _builds_caffe(solution: Solution, target: PlanTarget, matrix: Matrix) -> bool:
+    caffe = solution.build("caffe")
+    if caffe is None:
+        return False
+    return is_built_by_cudafix(caffe_row(caffe, target.os, matrix), solution.libraries.cuda, target, matrix)
 
 
 def _environment_steps(
@@ -284,7 +319,7 @@ def _environment_steps(
     """Return the steps that create or change the Python environment. `unpacked` are folders that it must search."""
     libraries, environment = solution.libraries, solution.environment
     conda = conda_specs(libraries.cuda, libraries.cudnn, matrix) if libraries.channel == "conda" else []
-    if not solution.python and not conda:
+    if not solution.python and (not conda or _builds_caffe(solution, target, matrix)):
         return [], []
     if environment is None or (conda and environment.kind != "conda"):
         environment = new_environment(

@@ -28,7 +28,7 @@ class Spec(Struct, frozen=True):
     versions: str = ""  # ">=2.1,<3"
     cuda: str = ""  # the build that the name, an extra or a label asks for: "11.8" or "12.x"
     marker: str = ""
-    extras: tuple[str, ...] = ()  # of a package that is not one of PARTS
+    extras: tuple[str, ...] = ()  # of Caffe, or of a package that is not one of PARTS
     # jaxlib, or in a file the CPU's onnxruntime. What else is asked for decides if it stands for the framework.
     distribution: str = ""
 
@@ -121,6 +121,14 @@ def _part_and_cuda(requirement: Requirement) -> tuple[str, str]:
     return name, ""
 
 
+def _caffe_extras(requirement: Requirement) -> tuple[str, ...]:
+    unknown = requirement.extras - {"conda", "cpu"}
+    if unknown:
+        hint = "caffe[cpu] builds it without CUDA, and caffe[conda] with conda-forge's libraries."
+        raise UsageError(f"Caffe has no extra named {min(unknown)}.", hint)
+    return tuple(sorted(requirement.extras))
+
+
 def spec_of(requirement: Requirement, *, series_means_newest: bool) -> Spec:
     """Convert a requirement to a Spec. On the command line, `series_means_newest`: ==2.4 is any 2.4 release."""
     name, cuda = _part_and_cuda(requirement)
@@ -137,7 +145,7 @@ def spec_of(requirement: Requirement, *, series_means_newest: bool) -> Spec:
         is_series = name in ("cuda", "cudnn", "python") or (series_means_newest and version.count(".") < 2)
         wildcard = ".*" if clause.operator in ("==", "!=") and is_series and re.fullmatch(r"[\d.]+", version) else ""
         clauses.append(clause.operator + version + wildcard)
-    spec = Spec(name, ",".join(clauses), cuda, marker)
+    spec = Spec(name, ",".join(clauses), cuda, marker, _caffe_extras(requirement) if name == "caffe" else ())
     written = canonicalize_name(requirement.name)
     if written == "jaxlib" or (written == "onnxruntime" and not series_means_newest):
         return replace(spec, distribution=written)

@@ -169,6 +169,8 @@ def _channels(builds: Sequence[Build], environment: Environment | None, target: 
     if not builds:  # a toolkit by itself is for compiling, and goes where the user works
         return ["installed", *(conda if environment else []), *system, "conda", *last]
     if any(not build.package for build in builds):
+        if target.wants_conda and all(build.framework != "nvcaffe" and not build.cudnn for build in builds):
+            return ["installed", "conda", *system, *last]
         return ["installed", "repository", *last]
     if all(build.uses_wheels for build in builds):
         return ["wheels", *conda, "repository", *last]
@@ -187,12 +189,20 @@ def _in_order(
     """Sort CUDA releases from the best. One that is installed comes before any other."""
     if not builds:
         ordered = _best_for_compiling(cudas, target, matrix)
+    elif needs_compiler(builds) and target.os == "linux":
+        ordered = sorted(_best_for_compiling(cudas, target, matrix), key=lambda cuda: _predates(cuda, target, matrix))
     elif channel == "wheels" and not (len(builds) == 1 and builds[0].extra_is_exact):
         ordered = sorted(cudas, key=numbers, reverse=True)  # what pip takes by itself
     else:
         ordered = [cuda for cuda in builds[0].cudas if cuda in cudas]
     present = installed_cuda(channel, environment)
     return sorted(ordered, key=lambda cuda: (cuda not in present, target.toolkit(cuda) is None or channel == "wheels"))
+
+
+def _predates(cuda: str, target: Target, matrix: Matrix) -> bool:
+    """Whether a release has no target for some GPU, which then runs the code of an earlier one."""
+    release = matrix.cuda_release(cuda)
+    return release is not None and not set(target.sms) <= set(release.sms)
 
 
 def _best_for_compiling(cudas: Sequence[str], target: Target, matrix: Matrix) -> list[str]:

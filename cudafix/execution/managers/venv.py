@@ -24,7 +24,7 @@ class Venv(EnvironmentManager[CreateVenv]):
     def preview(self, *, after_others: bool = False) -> TransactionPreview:
         self.require_vacant()
         base = self.action.base
-        if self.action.tool == "venv":
+        if self.action.tool == "venv" and not self.action.is_base_coming:
             asked = self.runner.capture([*base, "-c", "import ensurepip, venv"], owner_of=self.place)
             if asked.problem:
                 raise StepFailed(f"{base[0]} cannot make a venv. On Debian and Ubuntu, install python3-venv")

@@ -38,7 +38,9 @@ class Caffe(Framework):
             builds = [replace(plain, cudnn=row.cudnn_min, cudnn_max=row.cudnn_max or last_cudnn), plain]
             if row.os == "linux":  # Visual Studio ties the Windows branch to its toolkits
                 later = tuple(cuda for cuda in releases if numbers(cuda) > numbers(newest))
-                builds.append(replace(plain, cudas=later, doubts=(f"support for CUDA after {newest}",)))
+                # The source that cudafix fetches gets the changes that a later CUDA needs.
+                doubts = () if row.commit else (f"support for CUDA after {newest}",)
+                builds.append(replace(plain, cudas=later, doubts=doubts))
             for allows_installer in (False, True):
                 yield from (replace(build, allows_installer=allows_installer) for build in builds if build.cudas)
 

@@ -1,7 +1,7 @@
 """The changes that Caffe's source needs to build and run with libraries that came after it."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from cudafix.model.versions import numbers
@@ -136,6 +136,6 @@ SOURCE_CHANGES = (
 )
 
 
-def changes_for(versions: Mapping[str, str]) -> Iterable[SourceChange]:
+def changes_for(versions: Mapping[str, str]) -> list[SourceChange]:
     """Return the changes that these versions of the libraries need. A library that is left out needs none."""
     return [change for change in SOURCE_CHANGES if change.is_needed_with(versions.get(change.library, ""))]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cudafix.frameworks.caffe.makefiles import Makefile
 
 STAMP = "cudafix-build"  # in the folder of the objects
+CPU_BY_CHOICE = "CPU_ONLY_BY_CHOICE"  # a setting that says: the user asked for caffe[cpu]
 PYCAFFE = "python/caffe/_caffe.so"
 
 

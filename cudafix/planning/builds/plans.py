@@ -43,7 +43,7 @@ def with_builds(
     """Return the plan with a step for each package that has to be built, after those for what it is built with."""
     if plan.conflicts or not plan.stack.get("python") or not plan.stack.get("cuda"):
         return plan
-    environment = _environment_of(plan, target)
+    environment = environment_of(plan, target)
     torch = plan.stack.get("torch", "").partition("+")[0]
     wanted = wanted_builds(project, sources, plan.stack, target)
     # Where the plan has no torch, the step for its other packages installs such a name.
@@ -66,7 +66,7 @@ def with_builds(
     return replace(plan, steps=tuple(ordered))
 
 
-def _environment_of(plan: Plan, target: Target) -> Environment | None:
+def environment_of(plan: Plan, target: Target) -> Environment | None:
     """Return the environment that the plan creates, or else the one that it changes."""
     python, is_windows = plan.stack["python"], target.os == "windows"
     for action in (step.action for step in plan.steps):

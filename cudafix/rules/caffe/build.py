@@ -143,6 +143,8 @@ class _CaffeCheck(Struct, frozen=True):
             evidence.append(f"{binary.path} has no CUDA in it.")
         evidence.append(f"It cannot use the {listing(gpu.name for gpu in usable_gpus(self.context))}.")
         finding = self._finding("framework.cpu-only", "gpu", "error", "Caffe is a CPU build", *evidence)
+        if config and config.cpu_only and config.is_cpu_by_choice:
+            return replace(finding, severity="info", advice="Nothing: it was installed as caffe[cpu].")
         # A packaged Caffe that happens to be on PATH is not what the GPU is for, if something else uses it.
         if not config and any(workload.cuda.value for workload in self.context.snapshot.workloads):
             return replace(finding, severity="info", advice="Nothing, unless you want it on the GPU.")
