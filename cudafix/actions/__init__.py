@@ -3,6 +3,7 @@
 from cudafix.actions.alternatives import ChangeAlternative, MarkPackages
 from cudafix.actions.base import Manual
 from cudafix.actions.building import BuildPackage
+from cudafix.actions.caffe import CaffeAction
 from cudafix.actions.driver import DriverAction
 from cudafix.actions.environments import CreateVenv, ExtendActivation, RemoveEnvironment
 from cudafix.actions.files import RemoveFile, SetLink, WriteText
@@ -25,6 +26,7 @@ AnyAction = (
     | ChangeVariables
     | PythonPackages
     | BuildPackage
+    | CaffeAction
     | CondaPackages
     | SystemPackages
     | SyncProject

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from cudafix.actions.base import Manual
 from cudafix.actions.building import BuildPackage
+from cudafix.actions.caffe import FetchSource
 from cudafix.actions.nvidia import AddRepository, UnpackArchives
 from cudafix.actions.nvidia.containers import AddContainerRepository
 from cudafix.actions.packages import TORCH_INDEX, PythonPackages
@@ -15,10 +16,11 @@ from cudafix.model.errors import UsageError
 
 # It goes into apt's sources, plans and the journal, so it holds no password and nothing that needs quoting.
 _ADDRESS = re.compile(r"https?://(\w[\w.-]*|\[[0-9a-f:]+\])(:\d{1,5})?(/[\w.~%+-]+)*", re.A | re.I)
+_OTHER_GIT_ADDRESS = re.compile(r"(file://)?/[^\0-\x1f]+|((git|ssh)://(\w+@)?|\w+@)\w[\w.-]*[:/][\w./~+-]+")
 
 
 def from_mirror(steps: Iterable[Step], variables: Mapping[str, str]) -> tuple[Step, ...]:
-    """Apply CUDAFIX_NVIDIA_MIRROR, CUDAFIX_CONTAINER_MIRROR and CUDAFIX_TORCH_MIRROR to the steps."""
+    """Apply CUDAFIX_NVIDIA_MIRROR, CUDAFIX_CONTAINER_MIRROR, CUDAFIX_TORCH_MIRROR and CUDAFIX_CAFFE_MIRROR."""
     return tuple(_redirected(step, variables) for step in steps)
 
 
@@ -42,6 +44,8 @@ def _redirected(step: Step, variables: Mapping[str, str]) -> Step:
         address = variables["CUDAFIX_CONTAINER_MIRROR"].strip().rstrip("/")
         below = "stable/deb, as in https://mirror.example/libnvidia-container"
         return replace(step, action=replace(action, server=_checked("CUDAFIX_CONTAINER_MIRROR", address, below)))
+    if isinstance(action, FetchSource) and variables.get("CUDAFIX_CAFFE_MIRROR", "").strip():
+        return replace(step, action=replace(action, address=_git_address(variables["CUDAFIX_CAFFE_MIRROR"].strip())))
     if isinstance(action, BuildPackage):
         install = _redirected(replace(step, action=action.install), variables).action
         return replace(step, action=replace(action, install=install))
@@ -58,6 +62,15 @@ def _redirected(step: Step, variables: Mapping[str, str]) -> Step:
         commands = tuple(tuple(map(for_torch, command)) for command in action.suggested)
         return replace(step, action=replace(action, suggested=commands))
     return step
+
+
+def _git_address(address: str) -> str:
+    if not _ADDRESS.fullmatch(address.rstrip("/")) and not _OTHER_GIT_ADDRESS.fullmatch(address):
+        raise UsageError(
+            "CUDAFIX_CAFFE_MIRROR is not a plain git address.",
+            "Give one such as https://git.example/BVLC/caffe, or an absolute path. Passwords go in ~/.netrc.",
+        )
+    return address
 
 
 def _checked(variable: str, address: str, below: str) -> str:

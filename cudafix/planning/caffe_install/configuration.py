@@ -59,12 +59,13 @@ class Configuration:
     def cmake_definitions(self) -> list[str]:
         definitions = {
             **self.options.for_cmake(),
-            f"{CPU_BY_CHOICE}:BOOL": "ON" if self.is_cpu_by_choice else "OFF",
             "python_version": "3",
             "PYTHON_EXECUTABLE": self.environment.interpreter,
             "BUILD_python": "ON",
             "BUILD_python_layer": "ON",
         }
+        if self.is_cpu_by_choice:
+            definitions[f"{CPU_BY_CHOICE}:BOOL"] = "ON"
         if not self.has_mkl:
             definitions["BLAS"] = "Open"
         if self.route.is_conda:

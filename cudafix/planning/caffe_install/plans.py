@@ -7,7 +7,6 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from compat_matrix import Matrix
-from cudafix.actions.packages import CondaPackages
 from cudafix.actions.plan import Plan, Step, in_order, in_sequence
 from cudafix.model.errors import Unknown
 from cudafix.model.notes import Note
@@ -142,7 +141,7 @@ def _waits_for_a_person(plan: Plan, planner: CaffePlanner) -> bool:
     """Whether the toolkit or cuDNN cannot be installed now. The build needs no driver."""
     if not planner.nvcc:
         return False
-    needed = [step.action for step in planner.nvcc.steps if not isinstance(step.action, CondaPackages)]
+    needed = [step.action for step in planner.nvcc.steps]
     if planner.uses_cudnn:
         cudnn, cuda = plan.stack["cudnn"], planner.nvcc.cuda
         needed += [step.action for step in cudnn_steps(cudnn, cuda, "", planner.target, planner.matrix, headers=True)]

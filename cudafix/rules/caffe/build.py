@@ -9,6 +9,7 @@ from msgspec import Struct
 from compat_matrix import coverage
 from compat_matrix.architectures import Coverage
 from cudafix.faults import new_finding
+from cudafix.frameworks.caffe.outputs import CPU_BY_CHOICE
 from cudafix.model.findings import Finding, Severity
 from cudafix.model.snapshot import Skip
 from cudafix.model.toolchain import Caffe, CaffeBinary, CaffeConfig, Nvcc
@@ -143,7 +144,7 @@ class _CaffeCheck(Struct, frozen=True):
             evidence.append(f"{binary.path} has no CUDA in it.")
         evidence.append(f"It cannot use the {listing(gpu.name for gpu in usable_gpus(self.context))}.")
         finding = self._finding("framework.cpu-only", "gpu", "error", "Caffe is a CPU build", *evidence)
-        if config and config.cpu_only and config.is_cpu_by_choice:
+        if config and config.cpu_only and any(setting.name == CPU_BY_CHOICE for setting in config.settings):
             return replace(finding, severity="info", advice="Nothing: it was installed as caffe[cpu].")
         # A packaged Caffe that happens to be on PATH is not what the GPU is for, if something else uses it.
         if not config and any(workload.cuda.value for workload in self.context.snapshot.workloads):
