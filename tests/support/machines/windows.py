@@ -256,7 +256,11 @@ class WindowsMachine(Machine):
         def host_at(*_):
             return self.host()
 
-        with patch.object(inspection, "host_at", host_at), patch.object(publishing, "host_at", host_at):
+        with (
+            patch.object(inspection, "host_at", host_at),
+            patch.object(publishing, "host_at", host_at),
+            patch("cudafix.pipeline.survey.host_at", host_at),
+        ):
             yield
 
     def run(self, command, *words):
