@@ -243,12 +243,12 @@ def _status_after_job(outcome: Outcome, left: Plan) -> int:
 
 
 def _status_after(outcome: Outcome, diagnosis: Diagnosis, left: Plan, *, is_for_stack: bool) -> int:
-    if is_for_stack and outcome.failure:
+    if outcome.failure:
         return console.FAILED
     errors = {finding.id for finding in diagnosis.findings if finding.severity == "error"}
     if _waits_on_a_person(outcome, diagnosis, left, errors):
         return console.WAITING
-    if errors or outcome.failure or (is_for_stack and left.automatic):
+    if errors or (is_for_stack and left.automatic):
         return console.FAILED
     return console.OK
 
