@@ -35,6 +35,9 @@ def _private_state(tmp_path_factory, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("CUDAFIX_NVIDIA_MIRROR", "http://127.0.0.1:9")
     monkeypatch.setenv("CUDAFIX_RETRY_SECONDS", "0")
+    # Live tests install for a stated GPU. A machine that has another refuses that, unless it is a cluster's.
+    if os.path.exists("/sys/module/nvidia"):
+        monkeypatch.setenv("SLURM_CONF", os.devnull)
     former = os.umask(0o022)
     yield
     os.umask(former)

@@ -114,4 +114,5 @@ class Manual(Action, frozen=True):
         return False
 
     def commands(self, root: str) -> list[Command]:
-        return [inside(root, list(command)) for command in self.suggested]
+        # `module` is a function of the user's shell, which chroot cannot run.
+        return [inside("/" if command[0] == "module" else root, list(command)) for command in self.suggested]

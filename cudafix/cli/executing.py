@@ -32,6 +32,7 @@ from cudafix.model.request import Request
 from cudafix.model.unfinished import UnfinishedRun
 from cudafix.pipeline.inspection import inspect_machine
 from cudafix.pipeline.planning import Planned, inspect_and_plan, make_plan, plan_what_is_left
+from cudafix.pipeline.stated import require_true_hardware
 from cudafix.planning.activation import activation_command, as_activated
 from cudafix.planning.saved import SavedPlan, require_unchanged
 from cudafix.planning.stacks import new_environment_of
@@ -49,6 +50,7 @@ class Consent(NamedTuple):
 
 def plan_and_execute(command: str, request: Request, consent: Consent, saved: SavedPlan | None = None) -> NoReturn:
     """Plan for the request, and unless this is a dry run, ask, execute, report and exit."""
+    require_true_hardware(request)
     if not consent.dry_run and not request.from_file:
         recover_own_runs(request.root, yes=consent.yes)
     unfinished = unfinished_run(request)

@@ -53,7 +53,7 @@ def test_the_release_that_the_framework_was_built_for_is_loaded(cluster, tmp_pat
     assert cluster.commands() == ["module load cuda/11.2"]
     cluster.run("snapshot", "-o", str(tmp_path / "node.json"))
     [step] = cudafix("plan", "--json", "--from", str(tmp_path / "node.json")).json["steps"]
-    assert step["commands"][0][-3:] == ["module", "load", "cuda/11.2"]
+    assert step["commands"] == [["module", "load", "cuda/11.2"]]
     cluster.variables |= {"LD_LIBRARY_PATH": folder, "LOADEDMODULES": "cuda/11.2"}
     assert cluster.faults() == []
 
