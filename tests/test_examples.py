@@ -67,7 +67,7 @@ def flags_of(name):
 
 def is_complete(words):
     """A synopsis is not, nor is a command that a sentence merely names."""
-    needs_more = words[0] in ("apply", "diff", "explain", "fleet", "install", "why")
+    needs_more = words[0] in ("apply", "diff", "explain", "fleet", "install", "remove", "use", "why")
     return not any(map(PLACEHOLDER.search, words)) and (len(words) > 1 or not needs_more)
 
 

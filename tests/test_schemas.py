@@ -59,7 +59,7 @@ def held_to(name, data):
 def test_each_command_has_a_valid_schema():
     for schema in SCHEMAS.values():
         Draft202012Validator.check_schema(schema)
-    names = {"run" if name in ("repair", "install", "apply") else name for name in COMMANDS}
+    names = {"run" if name in ("repair", "install", "use", "remove", "apply") else name for name in COMMANDS}
     assert {f"{name}.json" for name in (*names, "common", "saved-plan")} == set(SCHEMAS)
 
 

@@ -12,13 +12,14 @@ from cudafix.model.secrets import redact
 
 # Each is a module of this package, with a function of the same name.
 COMMANDS = (
-    *("check", "plan", "repair", "install", "apply", "undo", "history"),
+    *("check", "plan", "repair", "install", "use", "remove", "apply", "undo", "history"),
     *("why", "env", "explain", "verify", "watch", "snapshot", "diff", "fleet", "matrix"),
 )
 # What other tools call them.
 _SYNONYMS = {
     **dict.fromkeys(("doctor", "diagnose", "status", "info"), "check"),
     **dict.fromkeys(("rollback", "revert", "uninstall"), "undo"),
+    **dict.fromkeys(("switch", "select"), "use"),
     "fix": "repair",
     "test": "verify",
     "version": "--version",

@@ -229,7 +229,7 @@ def _for_environment(
             f"loads. Link your own programs with `-Xlinker -rpath={library_edit.prepend[0]}`."
         )
     elif library_edit:
-        edits.append(library_edit)
+        edits.insert(0, library_edit)  # where it stays in the block once it is needless
 
     names = listing(edit.name for edit in edits)
     title = f"Make {title_of(toolkit)} the default in {python.prefix}"
@@ -240,7 +240,8 @@ def _for_environment(
     steps = []
     reason = f"Activating it then points {names} at {toolkit.home}. The system's default stays; --system changes that."
     for action in edited_scripts(context, edits, supersedes=lambda edit: _is_of_another_use(context, edit, toolkit)):
-        steps.append(Step(title=title, reason=reason, action=action, privilege=privilege_for(context, action.path)))
+        shown = replace(action, changed_lines=(f"+ a block between `cudafix` marks in {action.path}",))
+        steps.append(Step(title=title, reason=reason, action=shown, privilege=privilege_for(context, action.path)))
         title, reason = f"Restore {names} on leaving it", "Deactivating puts the former values back."
     return steps, notes
 

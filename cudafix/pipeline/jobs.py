@@ -8,15 +8,15 @@ from cudafix.actions.plan import Plan, in_order
 from cudafix.host.machine import host_at
 from cudafix.jobs.removing import plan_removal
 from cudafix.jobs.using import plan_use
-from cudafix.loader.files import Files
 from cudafix.model.errors import Unknown, UsageError
 from cudafix.model.notes import Note
 from cudafix.model.request import Request
 from cudafix.model.snapshot import UNREACHABLE
 from cudafix.model.wording import count, first_few
+from cudafix.pipeline.inspection import inspect_machine
+from cudafix.pipeline.survey import each_context
 from cudafix.planning.activation import as_activated
-from cudafix.probes.discovery import Discovery, discover, host_with
-from cudafix.probes.inspection import inspect
+from cudafix.probes.discovery import Discovery, discover
 from cudafix.probes.ownership import probe_ownership
 from cudafix.projects import parse_specs
 from cudafix.rules.context import CheckContext
@@ -57,29 +57,21 @@ class _KnownEnvironments:
     def contexts(self) -> list[CheckContext]:
         """The judged environment or program and every other environment, each as if it were activated."""
         self._discovery = discover(self.host)
+        machine = inspect_machine(self._request, with_python=False)
+        contexts = [self._context]
+        for session, context in each_context(self._request, machine, self._discovery):
+            contexts.append(context)
+            if any(skip.id == UNREACHABLE for skip in context.snapshot.skipped):
+                self._unread.append(session.found.python.prefix)
         self._unread += [each.path for each in self._discovery.unread]
-        contexts, matrix = [self._context], self._context.matrix
-        judged = self._context.snapshot.python.value
-        for found in self._discovery.environments:
-            if judged and found.python.site_folders == judged.site_folders and not found.kernel_variables:
-                continue
-            host = host_with(self.host, found.variables)
-            asked = Request(root=self._request.root, python=found.python.interpreter)
-            try:
-                snapshot = inspect(host, asked, matrix)
-            except (UsageError, Unknown):
-                self._unread.append(found.python.prefix)
-                continue
-            if any(skip.id == UNREACHABLE for skip in snapshot.skipped):
-                self._unread.append(found.python.prefix)
-            contexts.append(CheckContext(snapshot, matrix, Files(snapshot.files, host.disk)))
         return [as_activated(context) for context in contexts]
 
     def notes(self) -> list[Note]:
         """Say how far the search for users went, if there was one."""
         if not self._discovery:
             return []
-        judged = count(sum(bool(context.snapshot.python.value) for context in self.contexts), "Python environment")
+        pythons = filter(None, (context.snapshot.python.value for context in self.contexts))
+        judged = count(len({python.prefix for python in pythons}), "Python environment")
         text = f"cudafix looked at {judged}. It cannot know of other programs; --app names one."
         if not self._discovery.is_of_everyone:
             text += " Only root sees other users' environments."

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from cudafix.actions.base import outside
+from cudafix.actions.packages import CondaPackages, PythonPackages
 from cudafix.actions.plan import Plan, in_order
 from cudafix.frameworks.names import PACKAGED
 from cudafix.model.errors import UsageError
@@ -65,6 +66,10 @@ def _is_an_environment(prefix: str, context: CheckContext) -> bool:
 
 def plan_what_is_left(request: Request, executed: Plan) -> Planned:
     """Inspect and plan again after a run: for the environment that it made, and without the network."""
+    if request.job == "remove" and not any(
+        isinstance(step.action, PythonPackages | CondaPackages) for step in executed.steps
+    ):
+        request = replace(request, for_system=True)  # the environment's own copy was not meant
     if executed.packages is None:
         return inspect_and_plan(replace(request, resolve=False))
     # Only the resolver knew that the request leads to these.
@@ -78,12 +83,18 @@ def plan_what_is_left(request: Request, executed: Plan) -> Planned:
 
 def make_plan(request: Request, context: CheckContext | None) -> Plan:
     """Plan for an inspected machine or, with no context, for the one that the request's flags describe."""
-    if context and not request.is_for_stack:
+    if context and request.job:
+        from cudafix.pipeline.jobs import plan_job
+
+        plan = plan_job(request, context)
+    elif context and not request.is_for_stack:
         from cudafix.remedies.repair import plan_repair
 
         plan = plan_repair(context, request.selection, allow_disruption=request.allow_disruption)
     else:
-        plan = _plan_stack(request, context)
+        from cudafix.pipeline.containers import plan_with_containers
+
+        plan = plan_with_containers(request, context, _plan_stack)
     if context:
         plan = replace(plan, notes=(*plan.notes, *unchecked_notes(context)))
         plan = replace(plan, steps=tuple(step for step in plan.steps if not is_listed(step, context.files)))
@@ -93,7 +104,7 @@ def make_plan(request: Request, context: CheckContext | None) -> Plan:
         steps = from_folder(steps, request.offline)
     plan = replace(plan, steps=steps)
     python = context.snapshot.python.value if context else None
-    if context and python and python.project:
+    if context and python and python.project and not request.job:
         from cudafix.pipeline.managed import in_managed_project
 
         plan = in_managed_project(plan, request, context)
@@ -133,6 +144,7 @@ def _matrix_and_target(request: Request, context: CheckContext | None) -> "tuple
 
 
 def _plan_packages(request: Request, context: CheckContext | None, driver: Plan | None = None) -> Plan:
+    from cudafix.jobs.cudnn import with_toolkit_in_use, without_other_cudnns
     from cudafix.planning.builds.plans import with_builds
     from cudafix.planning.driver_change import with_stack
     from cudafix.planning.pip_options import require_supported
@@ -142,10 +154,14 @@ def _plan_packages(request: Request, context: CheckContext | None, driver: Plan 
     from cudafix.planning.rivals import with_gpu_onnxruntime_last
     from cudafix.resolving.plans import plan_project
 
+    if context and not request.requirement_files:
+        request = with_toolkit_in_use(request, context)
     project, sources = _project_and_sources(request)
     if context:
         _require_whole_environment(context)
     matrix, target = _matrix_and_target(request, context)
+    if context:
+        target = without_other_cudnns(target, project.specs, context)
     if driver:
         target = replace(target, driver=driver.stack["driver"], may_change_driver=False)
     target = target_for_project(project, target)
@@ -215,10 +231,15 @@ def plan_from_nothing(
 
     An image and an environment.yml describe the whole stack, so they cannot start from what this machine has.
     """
+    from cudafix.planning.container_toolkit import without_container_toolkit
     from cudafix.planning.images import described
 
     if made.conflicts:
         return request, made
+    if without_container_toolkit(request.specs) != request.specs:
+        raise UsageError(
+            "The container toolkit belongs on the host, not in an image or an environment.", "Leave it out."
+        )
     request = described(request, made, context, inspection.matrix_for(request), is_image=is_image)
     made = make_plan(request, None)
     if not request.driver and not made.conflicts:  # it has chosen one, which is the host's to install

@@ -18,7 +18,6 @@ from cudafix.actions.nvidia.containers import (
 from cudafix.actions.plan import Plan, Step, in_order, in_sequence
 from cudafix.distros import distro_of
 from cudafix.distros.base import Distro
-from cudafix.distros.windows import Windows
 from cudafix.model import codec
 from cudafix.model.errors import Unknown
 from cudafix.model.notes import Note
@@ -56,7 +55,7 @@ def with_container_toolkit(plan: Plan, context: CheckContext | None, distro: Dis
 
 
 def _obstacle(context: CheckContext | None, distro: Distro) -> str:
-    if isinstance(distro, Windows) or (context and context.snapshot.windows):
+    if distro.os == "windows" or (context and context.snapshot.windows):
         return "On Windows, Docker Desktop brings the container toolkit. Turn on its WSL 2 engine."
     if (
         context
