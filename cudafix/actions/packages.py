@@ -77,7 +77,7 @@ class PythonPackages(PackageAction, frozen=True):
     def manner(self) -> Command:
         if self.verb == "reinstall":
             return ["--force-reinstall", "--no-deps"]
-        return ["--no-deps"] if self.is_resolved else []
+        return ["--no-deps"] if self.is_resolved or self.options.no_deps else []
 
     def commands(self, root: str) -> list[Command]:
         if self.verb == "remove":
@@ -141,7 +141,7 @@ class PythonPackages(PackageAction, frozen=True):
         # A wheel that is built here has no listed hash, and --no-binary would refuse it.
         keeps_sources = self.options.require_hashes or self.options.no_binary
         fetch = ["download", "--dest"] if keeps_sources else ["wheel", "--wheel-dir"]
-        no_deps = ["--no-deps"] if self.verb == "reinstall" else []
+        no_deps = ["--no-deps"] if self.verb == "reinstall" or self.options.no_deps else []
         return [*writing, ["pip", *fetch, folder, *no_deps, *arguments]]
 
 

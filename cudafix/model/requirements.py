@@ -23,6 +23,7 @@ class PipOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     features: tuple[str, ...] = ()  # of --use-feature
     constraints: tuple[str, ...] = ()
     require_hashes: bool = False
+    no_deps: bool = False  # a lock lists every package, and may override what they require of each other
     locked: tuple[str, ...] = ()  # where hashes are required, every requirement line with its --hash options
     credentials_in: tuple[str, ...] = ()  # the files to read again, when the step runs, for the addresses in full
 

@@ -198,6 +198,7 @@ def _with_file_lines(options: PipOptions, contents: Contents, paths: Sequence[st
         options,
         constraints=tuple(dict.fromkeys(line.text for line in contents.constraints)),
         locked=tuple(line.text for line in contents.requirements) if options.require_hashes else (),
+        no_deps=contents.kind == "lock" and len(paths) == 1,
         credentials_in=tuple(paths) if contents.options.full_addresses else (),
     )
 

@@ -64,7 +64,8 @@ class WheelBuilder(PackageManager[BuildPackage]):
         """Return the adapters that install what a wheel requires, and then the wheel."""
         install = self.action.installing
         own = WheelInstaller(self.action, wheel, self.runner)
-        if install.options.require_hashes:  # the lock file has all that it requires, and an earlier step installed that
+        # A lock file has all that it requires, and an earlier step installed that.
+        if install.options.require_hashes or install.options.no_deps:
             return [own]
         requirements = self._requirements(wheel)
         torch = own.installed().get("torch")

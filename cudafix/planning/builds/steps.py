@@ -127,7 +127,8 @@ class BuildPlanner:
             return []
         step = pip_step("Install the build tools", reason, "install", missing, self.environment)
         assert isinstance(step.action, PythonPackages)
-        return [replace(step, action=replace(step.action, options=self._unhashed_options))]
+        options = replace(self._unhashed_options, no_deps=False)  # a lock does not list what these require
+        return [replace(step, action=replace(step.action, options=options))]
 
     @property
     def _unhashed_options(self) -> PipOptions:
