@@ -91,6 +91,9 @@ def _conda_compiler_steps(cuda: str, environment: Environment, matrix: Matrix) -
     if present and matrix.accepts_compiler(cuda, "gcc", present.version) is not False:
         return []
     limit = matrix.compiler_limit(cuda)
+    gcc = environment.package("gcc", "conda")
+    if gcc and matrix.accepts_compiler(cuda, "gcc", gcc.version):  # the user chose it, so g++ joins it
+        limit = gcc.version
     specs = [f"{name}={limit}" if limit else name for name in ("gcc", "gxx")]
     return [conda_step("Install conda's compiler", "nvcc needs it.", "install", specs, environment)]
 

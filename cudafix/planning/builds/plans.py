@@ -1,5 +1,6 @@
 """Add the builds of a request to the plan of its stack."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from cudafix.actions.nvidia import AddRepository, UnpackArchives
 from cudafix.actions.packages import CondaPackages, PythonPackages, SystemPackages
 from cudafix.actions.plan import Plan, Step
 from cudafix.model.requirements import name_of
+from cudafix.model.snapshot import Package
 from cudafix.model.versions import release
 from cudafix.planning.builds.recipes import recipe_for
 from cudafix.planning.builds.steps import BuildPlanner, has_torch
@@ -75,10 +77,15 @@ def environment_of(plan: Plan, target: Target) -> Environment | None:
             return Environment(interpreter=interpreter, prefix=action.prefix, python=python, kind=action.tool)
         if isinstance(action, CondaPackages) and action.verb == "create":
             interpreter = action.prefix + ("\\python.exe" if is_windows else "/bin/python")
-            return Environment(
-                interpreter=interpreter, prefix=action.prefix, python=python, kind="conda", conda_tool=action.tool
-            )
+            created = Environment(interpreter=interpreter, prefix=action.prefix, python=python, kind="conda")
+            return replace(created, conda_tool=action.tool, packages=_pinned_gcc(action.specs))
     return target.environment
+
+
+def _pinned_gcc(specs: Sequence[str]) -> tuple[Package, ...]:
+    """Return the gcc that a new conda environment gets, if a project's file gives its version."""
+    pins = filter(None, (re.match(r"(?:.*::)?gcc ?=*(\d+(?:\.\d+)*)", spec) for spec in specs))
+    return tuple(Package(manager="conda", name="gcc", version=pin[1]) for pin in pins)
 
 
 def _without_installs_of(names: set[str], steps: Sequence[Step]) -> list[Step]:
