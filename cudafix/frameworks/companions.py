@@ -17,6 +17,11 @@ def paired_release(name: str, torch: str, bounds: str, matrix: Matrix) -> str | 
     return paired
 
 
+def is_withdrawn(name: str, torch: str, bounds: str, matrix: Matrix) -> bool:
+    """Tell whether the bounds pin a first release that PyPI has withdrawn for its wrong requirement on torch."""
+    return paired_release(name, torch, bounds, matrix) != matrix.companion_version(torch, name)
+
+
 def labelled_release(name: str, torch: Build, bounds: str, matrix: Matrix) -> str:
     """Return the newest release within the bounds that PyTorch's index has for a variant. Empty if none is known.
 

@@ -12,7 +12,7 @@ from compat_matrix import Matrix
 from compat_matrix.rows import TorchBuild
 from cudafix.frameworks.base import Framework
 from cudafix.frameworks.builds import Build, BuildTarget, InstallContext, doubts_of, patch_releases
-from cudafix.frameworks.companions import labelled_release, paired_release
+from cudafix.frameworks.companions import is_withdrawn, labelled_release, paired_release
 from cudafix.frameworks.kernels import constants
 from cudafix.frameworks.listings import NOT_STATED, ORIGIN, Listing
 from cudafix.frameworks.names import COMPANIONS, extensions_with
@@ -116,6 +116,9 @@ class Torch(Framework):
 
     def index_variant(self, build: Build, context: InstallContext) -> str:
         if not build.on_pypi:
+            return build.variant
+        # PyPI's torchvision 0.15.0 requires torch==2.0.0+cu117, which only PyTorch's index has.
+        if is_withdrawn("torchvision", build.version, context.requested.get("torchvision", ""), context.matrix):
             return build.variant
         # To pip, any 2.9.1+cuNNN meets torch==2.9.1, so only a labelled pin replaces a build of the same version.
         is_same_version = context.installed_frameworks.get("torch") == build.version

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from compat_matrix import Matrix, coverage
 from compat_matrix.rows import CudaUpdate, PackageRelease
 from cudafix.frameworks.builds import Build
-from cudafix.frameworks.companions import paired_release
+from cudafix.frameworks.companions import is_withdrawn, paired_release
 from cudafix.frameworks.names import COMPANIONS, FRAMEWORKS, has_trait
 from cudafix.model.requirements import Bound
 from cudafix.model.versions import major, numbers, series
@@ -72,13 +72,17 @@ class Search(Struct, frozen=True, dict=True):
 
     def admits_python(self, python: str) -> bool:
         """Whether the request allows a Python, and its pin on NumPy has a wheel for it."""
-        return self.request.admits_python(python) and (not self.numpy_pythons or python in self.numpy_pythons)
+        if not self.request.admits_python(python):
+            return False
+        if self.numpy_pythons and self.request.admits("numpy", "9999"):  # a lower bound rules out only old Pythons
+            return numbers(python) >= min(map(numbers, self.numpy_pythons))
+        return not self.numpy_pythons or python in self.numpy_pythons
 
     @cached_property
     def numpy_pythons(self) -> frozenset[str]:
-        """The Pythons that an old pin on NumPy has wheels for. Empty if it sets no limit."""
+        """The Pythons that a pin on NumPy has wheels for. Empty if it sets no limit."""
         request, environment = self.request, self.target.environment
-        if not request.pins("numpy") or request.admits("numpy", "9999"):
+        if not request.pins("numpy"):
             return frozenset()
         installed = environment.package("numpy") if environment else None
         if installed and request.admits("numpy", installed.version):
@@ -236,7 +240,7 @@ class Search(Struct, frozen=True, dict=True):
         paired = paired_release(name, torch.version, self.request.bounds(name), self.matrix)
         if paired is None:
             return set()
-        if paired != self.matrix.companion_version(torch.version, name):  # withdrawn, and so not among the wheels
+        if is_withdrawn(name, torch.version, self.request.bounds(name), self.matrix):  # and so not among the wheels
             return set(torch.pythons)
         is_range = paired.count(".") < 2 or paired.startswith(">")
         pythons: set[str] = set()
