@@ -15,7 +15,7 @@ from cudafix.model.errors import UsageError
 from cudafix.model.notes import Note
 from cudafix.model.requirements import PipOptions, name_of
 from cudafix.planning.environments import is_satisfied, pip_step
-from cudafix.planning.project_clashes import chosen_builds, on_target
+from cudafix.planning.project_clashes import chosen_builds, on_target, onnxruntime_of_index
 from cudafix.planning.stacks import new_environment_of
 from cudafix.projects.contents import Line
 from cudafix.projects.installed import admits
@@ -34,22 +34,13 @@ _NVIDIA = ("nvidia-", "cuda-")
 def specs_to_solve(project: Project, target: Target, matrix: Matrix) -> list[Spec]:
     """Return a project's specs for the solver, with the builds that its files have chosen."""
     specs = [*project.specs, *(origin.spec for origin in chosen_builds(project, target, matrix))]
-    specs += _onnxruntime_of_index(project)
+    specs += onnxruntime_of_index(project)
     for line in on_target(project.without_cuda, project, target):
         if project.kind == "requirements":
             hint = "Leave out its label or its index, and the plan takes a build for CUDA."
             raise UsageError(f"{line.where} asks for a build of {line.name} without CUDA.", hint)
         specs.append(spec_of(Requirement(line.name), series_means_newest=False))  # `judged` reports it
     return specs
-
-
-def _onnxruntime_of_index(project: Project) -> list[Spec]:
-    """Return the build that one of Microsoft's indexes selects. They hold PyPI's versions, for another CUDA."""
-    found = re.search(
-        r"/onnxruntime-cuda-(\d+)/", " ".join((project.options.index_url, *project.options.extra_index_urls))
-    )
-    lines = [spec for spec in project.specs if spec.name == "onnxruntime" and not spec.distribution]
-    return [Spec(spec.name, cuda=f"{found[1]}.x", marker=spec.marker) for spec in lines if found]
 
 
 def with_options(plan: Plan, project: Project, target: Target) -> Plan:
@@ -91,7 +82,7 @@ def _with_step_options(step: Step, options: PipOptions) -> Step:
     if not isinstance(action, PythonPackages) or action.verb == "remove":
         return step
     if not _is_install(step):
-        options = replace(options, require_hashes=False, locked=(), constraints=())
+        options = replace(options, require_hashes=False, no_deps=False, locked=(), constraints=())
     if action.index_url and options.index_url:  # the file's index stays the first, and PyTorch's joins it
         if action.index_url != options.index_url.rstrip("/"):
             options = replace(options, extra_index_urls=(*options.extra_index_urls, action.index_url))

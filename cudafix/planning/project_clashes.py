@@ -1,5 +1,6 @@
 """Name the lines of a project's files that clash with the machine, and judge the builds that a file has chosen."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
@@ -11,6 +12,8 @@ from cudafix.frameworks.names import COMPANIONS, FRAMEWORKS, extensions_with
 from cudafix.model.errors import UsageError
 from cudafix.model.notes import Note
 from cudafix.model.versions import major, numbers
+from cudafix.model.wording import listing
+from cudafix.projects.conda import split_match_spec
 from cudafix.projects.contents import BaseImage, Line, Origin
 from cudafix.projects.project import Project
 from cudafix.projects.specs import BUILT_ON, Spec
@@ -21,6 +24,7 @@ from cudafix.solver.search import Search
 from cudafix.solver.target import Target, gpu_title
 
 _MOST_CLASHES = 12
+_CONDA_RUNTIMES = {"Windows": r"vc|vc\d+_runtime|vs\d+_runtime|ucrt", "Linux": r"libgcc-ng|libstdcxx-ng"}
 
 
 def chosen_builds(project: Project, target: Target, matrix: Matrix) -> list[Origin]:
@@ -35,6 +39,15 @@ def chosen_builds(project: Project, target: Target, matrix: Matrix) -> list[Orig
         if build.on_pypi and version and Spec("torch", f"=={version}").admits(build.version):
             return [Origin(Spec("torch", f"=={build.version}", build.cudas[0], line.marker), line.where)]
     return []
+
+
+def onnxruntime_of_index(project: Project) -> list[Spec]:
+    """Return the build that one of Microsoft's indexes selects. They hold PyPI's versions, for another CUDA."""
+    found = re.search(
+        r"/onnxruntime-cuda-(\d+)/", " ".join((project.options.index_url, *project.options.extra_index_urls))
+    )
+    lines = [spec for spec in project.specs if spec.name == "onnxruntime" and not spec.distribution]
+    return [Spec(spec.name, cuda=f"{found[1]}.x", marker=spec.marker) for spec in lines if found]
 
 
 def _newest_torch(request: StackRequest, target: Target, matrix: Matrix) -> str:
@@ -75,7 +88,7 @@ def on_target(lines: Sequence[Line], project: Project, target: Target) -> list[L
 
 def judged(plan: Plan, project: Project, target: Target, matrix: Matrix) -> Plan:
     """Return the plan with the lines behind its conflicts, or with the clashes that the solver does not see."""
-    clashes = list(_builds_without_cuda(project, target, matrix))
+    clashes = [*_builds_without_cuda(project, target, matrix), *_export_of_another_system(project, target)]
     notes = list(plan.notes)
     for image in project.images:
         for sentence, is_clash in _image_troubles(image, project, target, matrix):
@@ -149,6 +162,19 @@ def _builds_without_cuda(project: Project, target: Target, matrix: Matrix) -> It
         yield f"{torch.where} takes torch from PyPI, whose build for {target.platform} has no CUDA."
 
 
+def _export_of_another_system(project: Project, target: Target) -> Iterator[str]:
+    """Yield a clash if the conda packages include the runtime of another operating system, as an export's do."""
+    specs = project.conda.specs if project.conda else ()
+    names = [split_match_spec(spec)[0] for spec in specs if project.conda and spec not in project.conda.markers]
+    for system, runtime in _CONDA_RUNTIMES.items():
+        foreign = [name for name in names if re.fullmatch(runtime, name)]
+        if foreign and system.lower() != target.os:
+            yield (
+                f"The conda packages were exported on {system}, and conda has {listing(foreign[:3])} only for that. "
+                "Give -r another of the project's files, or what `conda env export --from-history` writes there."
+            )
+
+
 def _image_troubles(image: BaseImage, project: Project, target: Target, matrix: Matrix) -> Iterator[tuple[str, bool]]:
     """Yield a sentence for each way in which a base image's CUDA does not suit, and whether that is fatal."""
     start = f"{image.where} starts from CUDA {image.cuda}"
@@ -173,13 +199,16 @@ def _clashing_lines(project: Project, target: Target, matrix: Matrix) -> Iterato
     from_pypi = chosen_builds(project, target, matrix)
     origins = list(dict.fromkeys([*project.origins, *from_pypi]))
     from_files = {origin.spec for origin in origins}
-    fixed = [spec for spec in project.specs if spec not in from_files]
+    fixed = [spec for spec in project.specs if spec not in from_files] + onnxruntime_of_index(project)
     request = request_for(project.specs, target)
     fixed += [Spec(name) for name in request.frameworks]
+    # A pin admits builds that no open request gets. Leaving it out must not put the blame on another line.
+    pinned = {name: "9999" for name in request.frameworks if request.pins(name)}
 
     def fails(some: Sequence[Origin]) -> bool:
         with suppress(UsageError):
-            return not _is_solvable(request_for([*fixed, *(origin.spec for origin in some)], target), target, matrix)
+            narrowed = request_for([*fixed, *(origin.spec for origin in some)], target)
+            return Search(narrowed, target, matrix, near=pinned, is_relaxing=True).best() is None
         return False
 
     if fails([]):  # whatever their versions, the frameworks do not suit
@@ -195,10 +224,6 @@ def _clashing_lines(project: Project, target: Target, matrix: Matrix) -> Iterato
         lines = {origin.where for origin in clash}
         names = {origin.spec.name for origin in clash}
         origins = [origin for origin in origins if origin.where not in lines or origin.spec.name not in names]
-
-
-def _is_solvable(request: StackRequest, target: Target, matrix: Matrix) -> bool:
-    return Search(request, target, matrix).best() is not None
 
 
 def _smallest_failing(

@@ -61,7 +61,10 @@ def _nearest(names: list[str], search: Search) -> Solution | None:
     loosened = replace(search, request=replace(request, specs=loose), near=near, is_relaxing=True)
     if "python" in names:
         loosened = replace(loosened, target=replace(search.target, python_version=""))
-    return loosened.best()
+    # Microsoft's index has builds that PyPI lacks, and the solver takes those only where they are asked for.
+    of_index = [replace(spec, versions="") for spec in request.specs if spec.name == "onnxruntime" and spec.cuda]
+    keeping_it = replace(loosened, request=replace(request, specs=(*loose, *of_index))).best() if of_index else None
+    return keeping_it or loosened.best()
 
 
 def _torch_of_companions(search: Search) -> dict[str, str]:

@@ -97,3 +97,60 @@ def test_an_exported_environment_keeps_the_files_channels(tmp_path):
     path.write_text("channels: [bioconda]\ndependencies: [pytorch=2.4.1, hmmer]")
     result = cudafix("plan", "-r", path, "--gpu", "A100", "--os", "ubuntu22.04", "--format", "conda")
     assert 'channels: - "bioconda" - "conda-forge" - "nodefaults"' in result.words
+
+
+def commands_of(result):
+    return [" ".join(command) for step in result.json["steps"] for command in step["commands"]]
+
+
+def test_a_lock_and_its_own_package_are_installed_without_resolving_again(plan, tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[project]\nname = "demo"\nversion = "1"\n')
+    result = plan("uv.lock", uv_lock("2.4.1").replace("virtual", "editable"), ADA)
+    locked, tools, own = [command for command in commands_of(result) if "pip install" in command]
+    assert "--no-deps --require-hashes" in locked
+    assert "--no-deps -e" in own
+    assert "setuptools" in tools
+    assert "--no-deps" not in tools
+
+
+def test_a_hashed_requirements_file_keeps_the_installers_check_that_it_is_whole(plan):
+    result = plan("requirements.txt", "torch==2.4.1 --hash=sha256:" + "a" * 64, ADA)
+    assert "pip install --require-hashes" in commands_of(result)[-1]
+
+
+@pytest.mark.parametrize(("torchvision", "label"), [("0.15.0", "+cu117"), ("0.15.1", "")])
+def test_the_torchvision_that_requires_a_labelled_torch_gets_one(plan, torchvision, label):
+    result = plan("requirements.txt", f"torch==2.0.0\ntorchvision=={torchvision}", ("T4", "535.183.01"))
+    assert f"torch==2.0.0{label} torchvision=={torchvision}{label}" in " ".join(commands_of(result))
+
+
+@pytest.mark.parametrize(("numpy", "pythons"), [(">=2.4", ("3.11", "3.12")), (">=1.20", ("3.10",))])
+def test_a_lower_bound_on_numpy_rules_out_the_pythons_that_it_has_dropped(plan, numpy, pythons):
+    assert plan("requirements.txt", f"torch\nnumpy{numpy}", ADA).json["stack"]["python"] in pythons
+
+
+def test_an_environment_exported_on_windows_is_refused_for_linux(plan):
+    text = "dependencies: [python=3.10, pytorch=2.4.1, ucrt=10.0.22621.0=h57928b3_0, libgcc-ng]"
+    result = plan("environment.yml", text, ADA)
+    assert result.status == 1
+    (conflict,) = result.json["conflicts"]
+    assert "exported on Windows, and conda has ucrt only for that" in conflict
+
+
+def test_a_build_keeps_the_gcc_that_the_file_pins(plan):
+    text = "dependencies: [python=3.10, pytorch=2.5.1, gcc=12.4, pip: [flash-attn]]"
+    assert any(command.endswith("gcc=12.4 gxx=12.4") for command in commands_of(plan("environment.yml", text, ADA)))
+
+
+def test_a_line_that_suits_is_not_blamed_for_its_neighbour(plan):
+    result = plan("requirements.txt", "torch==2.8.0\nonnxruntime-gpu==1.24.4", BLACKWELL)
+    blamed = [conflict for conflict in result.json["conflicts"] if conflict.startswith("Line")]
+    assert blamed == ["Line 2 of requirements.txt asks for onnxruntime==1.24.4, which cannot work here."]
+
+
+def test_microsofts_index_counts_in_the_blame_and_in_relaxing(plan):
+    index = "--extra-index-url https://a.invalid/onnxruntime-cuda-12/pypi/simple/"
+    text = f"{index}\nonnxruntime-gpu==1.18.0\ntorch==2.3.1+cu121\ntensorrt-cu12==10.13.3.9"
+    conflicts = plan("requirements.txt", text, ("V100", "550.127.05")).json["conflicts"]
+    assert [conflict[:6] for conflict in conflicts if conflict.startswith("Line")] == ["Line 4"]
+    assert conflicts[-1] == "--relax takes tensorrt-cu12 10.4.0."
