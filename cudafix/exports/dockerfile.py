@@ -41,7 +41,8 @@ def dockerfile(plan: Plan, request: Request) -> str:
     actions = [step.action for step in steps]
 
     lines = heading(plan, request)
-    lines += comment("The driver is the host's: run the image with `docker run --gpus all`.")
+    if "cuda" in plan.stack:
+        lines += comment("The driver is the host's: run the image with `docker run --gpus all`.")
     for note in plan.notes:
         if note.kind not in _NOT_FOR_IMAGES:
             lines += comment(f"- {note.text}")

@@ -93,14 +93,14 @@ SOURCE_CHANGES = (
         since="1.89",
         problem="dropped the library boost_system",
         paths=("Makefile",),
-        rewrites=(Rewrite(" boost_system ", " "),),
+        rewrites=(Rewrite("protobuf boost_system", r"\1", pattern=r"(\w+) boost_system\b"),),
     ),
     SourceChange(
         library="boost",
         since="1.89",
         problem="dropped the component system",
         paths=("cmake/Dependencies.cmake",),
-        rewrites=(Rewrite("COMPONENTS system ", "COMPONENTS "),),
+        rewrites=(Rewrite("COMPONENTS system thread", "COMPONENTS thread"),),
     ),
     SourceChange(
         library="cuda",
