@@ -36,9 +36,12 @@ class Rhel(Distro, frozen=True):
         return f"xorg-x11-drv-nvidia{legacy}-cuda-libs"
 
     def other_driver_source(self, branch: int) -> str:
-        if not self.matrix.branch_has(branch, "rpmfusion-legacy"):
+        if self.system.distribution == "amzn" or not self.matrix.branch_has(branch, "rpmfusion-legacy"):
             return ""
-        return f"RPM Fusion has it as akmod-nvidia-{branch}xx, with xorg-x11-drv-nvidia-{branch}xx-cuda."
+        return (
+            f"RPM Fusion has it as akmod-nvidia-{branch}xx, with xorg-x11-drv-nvidia-{branch}xx-cuda. Where it is "
+            f"RPM Fusion's newest branch, the names lack -{branch}xx."
+        )
 
     def companion_package(self, stem: str, branch: int, *, from_nvidia: bool) -> str:
         if stem == FABRIC_MANAGER:

@@ -58,7 +58,7 @@ def target_of(snapshot: Snapshot, matrix: Matrix, *, driver: str | None, python_
         toolkits=toolkits,
         cudnns=_cudnn_versions(snapshot, toolkits, system_packages),
         system_packages=tuple(package.name for package in system_packages),
-        has_nvswitches=bool(snapshot.driver.devices.nvswitches),
+        has_nvswitches=bool(snapshot.driver.devices.nvswitches or snapshot.driver.devices.needs_nvlsm),
         caffe=Tree.of(snapshot),
         is_managed=bool(snapshot.python.value and snapshot.python.value.project),
         root=snapshot.root,

@@ -148,6 +148,7 @@ def test_fabric_manager_and_the_compat_package_change_in_the_drivers_transaction
 
 def test_the_driver_stays_where_fabric_manager_cannot_follow_it(debian):
     system = hgx_on_570(debian, fabric="")
+    before = state(system)
     stopped = system.cudafix("install", "cuda==13.0", "--yes")
     assert stopped.status == 1 and f"has no nvidia-fabricmanager of driver {R580}" in stopped.words
-    assert versions(system, "libcuda1", "nvidia-fabricmanager") == [R570, R570]
+    assert state(system) == before

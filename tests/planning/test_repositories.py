@@ -8,6 +8,7 @@ from tests.support.commands import cudafix
 from tests.support.machines.gpus import A100, GTX_1080_TI, T4
 
 R535, R580 = "535.183.01", "580.95.05"
+B200 = "2901"
 
 
 def as_system(machine, name, release):
@@ -65,7 +66,25 @@ def driver_actions(machine, *specs):
 
 def test_debian_has_no_fabric_manager_so_a_new_server_takes_nvidias_driver(booted_machine):
     with_nvswitch(as_system(booted_machine, "debian", 12).gpus(A100, A100))
-    assert booted_machine.commands()[-1].endswith("nvidia-open-580 nvidia-fabricmanager")
+    [action] = driver_actions(booted_machine)
+    assert action.from_nvidia and action.names[-1] == "nvidia-fabricmanager"
+
+
+def test_a_new_blackwell_server_gets_nvlsm_and_its_repository(booted_machine):
+    booted_machine.gpus(*[B200] * 8).write("/sys/class/infiniband/mlx5_0/device/vpd", "SMDL=SW_MNG")
+    commands = booted_machine.commands()
+    assert "cuda-keyring" in str(commands) and APT_GUARD in str(commands)
+    assert commands[-1].endswith("nvidia-fabricmanager-580 nvlsm infiniband-diags")
+
+
+def test_blackwells_fabric_manager_is_repaired_with_nvlsm_and_its_module(booted_machine):
+    booted_machine.gpus(*[B200] * 8).install_driver(R580, licence="Dual MIT/GPL")
+    booted_machine.load_driver(R580, kind="Open Kernel Module for x86_64")
+    booted_machine.write("/sys/class/infiniband/mlx5_0/device/vpd", "SMDL=SW_MNG")
+    booted_machine.deb("nvidia-open-580", f"{R580}-1")
+    commands = booted_machine.commands()
+    assert f"apt-get install --yes nvidia-fabricmanager={R580}-* nvlsm infiniband-diags" in commands
+    assert commands[-2:] == ["modprobe ib_umad", "systemctl enable --now nvidia-fabricmanager"]
 
 
 def test_a_fabric_manager_that_an_upgrade_left_behind_is_found_before_the_reboot(booted_machine):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -34,8 +35,12 @@ class DriverTransaction(PackageManager[SystemPackages]):
         """Raise StepFailed if the repositories will lack this driver even after the run's earlier actions."""
         self._is_deferred = any(map(_changes_candidates, earlier))
         offers = self._offers()
-        if self.action.offline or (offers is not None and not self._lacking(offers)):
+        if self.action.offline:
             return
+        if offers is not None:
+            with suppress(StepFailed):  # the lists may be old, or lack a repository
+                self._require_ahead(offers)
+                return
         self._is_deferred = True  # a simulation would go by the same lists
         coming = [Repository(action, self.runner).entry() for action in earlier if isinstance(action, AddRepository)]
         entries = [entry for entry in coming if entry]
@@ -48,7 +53,19 @@ class DriverTransaction(PackageManager[SystemPackages]):
                 return
             for name, versions in fresh.items():
                 offers[name] = [*offers.get(name, ()), *versions]
+        self._require_ahead(offers)
+
+    def _require_ahead(self, offers: Offers) -> None:
+        """Raise StepFailed unless the branch is offered, with the companions of the version that it will come at."""
         self._require_offered(offers)
+        core = next(filter(is_core, self._spellings), "")
+        if not (core and self.action.from_nvidia and self._is_deferred):
+            return
+        # A pin or stream gives the branch's newest, and once in place lets an upgrade leave the companions behind.
+        offered = [version for version in offers[self._spelling(core, offers)] if _is_of(version, self.action.driver)]
+        newest = max(map(driver_version_in, offered), key=numbers)
+        for name in filter(companion_stem, self._spellings):
+            self._companion(name, newest, offers)
 
     def preview(self, *, after_others: bool = False) -> TransactionPreview:
         if self._is_deferred:
@@ -174,13 +191,10 @@ class DriverTransaction(PackageManager[SystemPackages]):
                 return name
         return ""
 
-    def _lacking(self, offers: Offers) -> list[str]:
-        return [name for name in self._spellings if not self._spelling(name, offers)]
-
     def _require_offered(self, offers: Offers) -> None:
-        lacking = self._lacking(offers)
-        if lacking:
-            raise StepFailed(self._not_offered(lacking[0], self.action.driver, offers))
+        for name in self._spellings:
+            if not self._spelling(name, offers):
+                raise StepFailed(self._not_offered(name, self.action.driver, offers))
 
     def _not_offered(self, planned: str, version: str, offers: Offers) -> str:
         names = self._spellings[planned]
