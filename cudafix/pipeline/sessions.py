@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from cudafix.host.machine import Host
+from cudafix.loader.files import is_under
 from cudafix.model.activation import VariableEdit
 from cudafix.model.snapshot import Assignment
 from cudafix.probes.discovery import Found, with_kernel_variables
@@ -24,7 +25,7 @@ class Session:
 
 
 def sessions_of(host: Host, found: Found, overrides: Mapping[str, str]) -> Iterator[Session]:
-    """Yield an environment's sessions. A kernel is never activated, so it has its own where that matters."""
+    """Yield an environment's sessions. Jupyter activates no kernel, so one has its own where that matters."""
     login = Session(found, dict(found.variables))
     if host.is_windows:
         yield login
@@ -32,20 +33,26 @@ def sessions_of(host: Host, found: Found, overrides: Mapping[str, str]) -> Itera
     if not found.has_own_shell:
         login = _after(login, login_settings(host, found.variables["HOME"]), {})
     login.variables.update(overrides)
-    if found.kernel_variables:
-        yield replace(login, variables=with_kernel_variables(login.variables, found.kernel_variables), is_kernel=True)
-        return
-    name = "CONDA_PREFIX" if found.python.kind == "conda" else "VIRTUAL_ENV"
-    if login.variables.get(name) == found.python.prefix:
-        yield login
-        return
-    activated = _after(login, activation_settings(host, found.python), {name: found.python.prefix})
+    activated = _activated(host, login)
     activated.variables.update(overrides)
-    if found.kernels and activated != login:
-        yield replace(activated, found=replace(found, kernels=[]))
-        yield replace(login, is_kernel=True)
+    # A kernel that lies in its own environment is offered only by that environment's Jupyter.
+    outside = [path for path in found.kernels if not is_under(path, found.python.prefix)]
+    if found.kernel_variables:
+        base = login if outside else activated
+        yield replace(base, variables=with_kernel_variables(base.variables, found.kernel_variables), is_kernel=True)
+    elif outside and activated != login:
+        yield replace(activated, found=replace(found, kernels=[path for path in found.kernels if path not in outside]))
+        yield replace(login, found=replace(found, kernels=outside), is_kernel=True)
     else:
         yield activated
+
+
+def _activated(host: Host, login: Session) -> Session:
+    python = login.found.python
+    name = "CONDA_PREFIX" if python.kind == "conda" else "VIRTUAL_ENV"
+    if login.variables.get(name) == python.prefix:
+        return login
+    return _after(login, activation_settings(host, python), {name: python.prefix})
 
 
 def _after(session: Session, settings: Iterable[Setting], also_known: Mapping[str, str]) -> Session:

@@ -297,10 +297,13 @@ class _Finder:
 
     def _text(self, path: str) -> str:
         try:
-            return (self._host.files.text(path) or "").removeprefix("\ufeff")
+            text = self._host.files.text(path) or ""
+            if "\0" in text:
+                raise Unknown(path, "it is not UTF-8 text, and may have been saved as UTF-16")
         except Unknown as error:
             self._note(path, error)
             return ""
+        return text.removeprefix("\ufeff")
 
     def _names(self, folder: str) -> tuple[str, ...]:
         try:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from cudafix.host.machine import Host
 from cudafix.model import codec
-from cudafix.model.activation import BLOCK_END, RECORD, VariableEdit, edits_in
+from cudafix.model.activation import RECORD, VariableEdit, edits_in
 from cudafix.model.errors import Unknown
 from cudafix.model.patterns import regex
 from cudafix.model.snapshot import Assignment, PythonEnvironment
@@ -68,7 +68,8 @@ def _settings_in(host: Host, patterns: Iterable[str]) -> Iterator[Setting]:
 def _settings_of(path: str, text: str) -> Iterator[Setting]:
     is_in_our_block = False
     for number, line in enumerate(text.removeprefix("\ufeff").split("\n"), 1):
-        is_in_our_block = line.startswith("# >>> cudafix") or (is_in_our_block and line.strip() != BLOCK_END)
+        if line.startswith(("# >>> cudafix", "# <<< cudafix")):
+            is_in_our_block = line.startswith("# >>>")
         if line.startswith(RECORD):
             yield from edits_in(line)
         if is_in_our_block or line.lstrip().startswith(("#", "alias ")):

@@ -4,6 +4,8 @@ import subprocess
 
 import pytest
 
+from cudafix.actions.activation import with_edits
+from cudafix.model.activation import VariableEdit
 from tests.support.commands import cudafix
 from tests.test_schemas import held_to
 
@@ -153,6 +155,22 @@ def test_a_kernel_is_not_activated(off_path):
     assert rows == [([], []), ([KERNEL], ["library.not-on-path"])]
     off_path.write(KERNEL, json.dumps({**kernel, "env": {"LD_LIBRARY_PATH": "/opt/cuda-11.2/lib64"}}))
     assert faults(surveyed(off_path)) == []
+
+
+def test_an_environments_own_kernel_runs_activated(off_path):
+    off_path.append(f"{TENSORFLOW}/bin/activate", "export LD_LIBRARY_PATH=/opt/cuda-11.2/lib64\n")
+    own = f"{TENSORFLOW}/share/jupyter/kernels/python3/kernel.json"
+    off_path.write(own, '{"argv": ["python"], "language": "python"}')
+    assert [(each["kernels"], faults(each)) for each in surveyed(off_path)["environments"]] == [([own], [])]
+
+
+def test_a_repair_of_the_library_path_counts(off_path):
+    script = f"{TENSORFLOW}/bin/activate"
+    text = (off_path / script).read_text() + "export LD_LIBRARY_PATH=/srv/lib\n"
+    edit = VariableEdit("LD_LIBRARY_PATH", prepend=("/opt/cuda-11.2/lib64",))
+    off_path.write(script, with_edits({script: text}, [edit])[script])
+    (row,) = surveyed(off_path)["environments"]
+    assert (faults(row), row["variables"]["LD_LIBRARY_PATH"]) == ([], "/opt/cuda-11.2/lib64:/srv/lib")
 
 
 def test_nothing_is_run_and_a_folders_name_stays_text(server, monkeypatch):

@@ -92,6 +92,17 @@ def test_other_environments_and_kernels_on_a_dead_mount(run, gpu_machine):
     assert "No fault found." not in result.words
 
 
+@pytest.mark.parametrize(("state", "judged"), [("healthy", ["ann", "bob"]), ("dead", ["bob"])])
+def test_check_all_goes_on_past_a_home_on_a_mount(run, gpu_machine, state, judged):
+    machine = gpu_machine
+    machine.ldconfig()
+    for user in ("ann", "bob"):
+        machine.venv(prefix=f"/home/{user}/venv")
+    data = run(machine / "/home/ann", state, "check", "--all", "--json", "--root", machine.root).json
+    assert [each["user"] for each in data["environments"]] == judged
+    assert [each["path"] for each in data["unread"]] == ([] if state == "healthy" else ["/home/ann"])
+
+
 def test_a_fault_elsewhere_is_still_repaired(run, tensorflow_machine):
     machine = tensorflow_machine
     machine.ldconfig()

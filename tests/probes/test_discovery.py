@@ -115,6 +115,13 @@ def test_a_closed_folder_is_listed(machine, closed):
     assert [each.reason for each in discovery.unread] == ["permission denied"]
 
 
+def test_a_list_in_utf_16_is_named(machine):
+    machine.write("/users/ann/.conda/environments.txt", "")
+    (machine / "/users/ann/.conda/environments.txt").write_text("/data/listed\n", encoding="utf-16")
+    (unread,) = discovered(machine).unread
+    assert "UTF-16" in unread.reason
+
+
 def test_a_search_that_is_cut_short_says_so(machine, monkeypatch):
     monkeypatch.setattr(searching, "MOST_FOLDERS", 10)
     for number in range(30):
