@@ -55,6 +55,7 @@ PROJECTS = (
     Project("whisperx"),
     Project("unsloth", since="2026-06-01"),
     Project("facenet-pytorch"),
+    Project("torchdata"),
 )
 
 

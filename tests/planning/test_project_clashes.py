@@ -154,3 +154,8 @@ def test_microsofts_index_counts_in_the_blame_and_in_relaxing(plan):
     conflicts = plan("requirements.txt", text, ("V100", "550.127.05")).json["conflicts"]
     assert [conflict[:6] for conflict in conflicts if conflict.startswith("Line")] == ["Line 4"]
     assert conflicts[-1] == "--relax takes tensorrt-cu12 10.4.0."
+
+
+def test_a_pinned_torchdata_chooses_the_torch_that_it_requires(plan):
+    result = plan("requirements.txt", "torch>=2.0.1\ntorchdata==0.6.1", ADA)
+    assert result.json["stack"]["torch"] == "2.0.1+cu118"
