@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator
+from contextlib import suppress
 
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
@@ -11,7 +12,7 @@ from cudafix.actions.packages import SystemPackages
 from cudafix.actions.plan import Plan, Step
 from cudafix.actions.runfile import RemoveRunfile
 from cudafix.model.driver_packages import NVIDIAS_OWN, driver_version_in, is_part
-from cudafix.model.errors import UsageError
+from cudafix.model.errors import Unknown, UsageError
 from cudafix.model.versions import major, numbers
 from cudafix.planning.driver_installation import install_driver, reboot_step, superseded_steps
 from cudafix.planning.repositories import plan_of
@@ -19,6 +20,7 @@ from cudafix.planning.targets import PlanTarget
 from cudafix.rules.context import CheckContext
 from cudafix.rules.driver import state
 from cudafix.rules.driver.dkms import dkms_source, is_only_unsigned, is_ready
+from cudafix.rules.driver.installed import driver_packages
 from cudafix.solver import drivers
 from cudafix.solver.solution import DriverChoice
 from cudafix.solver.target import gpu_title
@@ -27,6 +29,8 @@ from cudafix.solver.target import gpu_title
 def plan_driver(wanted: SpecifierSet, target: PlanTarget, matrix: Matrix, context: CheckContext | None) -> Plan:
     """Plan a driver of one of the wanted branches. The present one stays if it is such, and is not a runfile's."""
     _require_gpus(wanted, target)
+    if target.wsl:  # the driver is Windows', whatever was installed inside
+        target = replace(target, has_runfile=False)
     if context and _is_only_loaded(context, target):
         target = replace(target, driver=None)
     present = target.driver or ""
@@ -100,9 +104,19 @@ def _obstacle(target: PlanTarget, context: CheckContext | None) -> str:
         return "--gpu and --driver describe another machine's hardware. Add --os to plan its driver."
     if not target.may_change_driver:
         return "The driver is the host's or the cluster's, and cannot be changed from here. Ask its administrators."
-    if target.has_runfile and drivers.is_packaged(target):
+    if context and _is_vgpu_guest(context):
+        return (
+            "This machine runs a GRID driver, which a share of a GPU (vGPU) needs. Get a newer one from its provider."
+        )
+    if context and target.has_runfile and driver_packages(context):
         return "Both NVIDIA's runfile and packages have installed a driver. Run `cudafix repair` for that first."
     return ""
+
+
+def _is_vgpu_guest(context: CheckContext) -> bool:
+    with suppress(Unknown):  # a saved snapshot may not have recorded the file
+        return context.snapshot.platform.kind == "vm" and context.files.is_file("/usr/bin/nvidia-gridd")
+    return False
 
 
 def _why_not(wanted: SpecifierSet, target: PlanTarget, matrix: Matrix) -> str:

@@ -191,3 +191,15 @@ def test_arch_gets_the_headers_of_each_kernel_that_it_has(booted_machine):
     booted_machine.write("/lib/modules/6.12.50-1-lts/pkgbase", "linux-lts\n")
     names = booted_machine.steps()[0]["commands"][0]
     assert [name for name in names if name.endswith("-headers")] == ["linux-zen-headers", "linux-lts-headers"]
+
+
+def test_a_vgpu_guest_keeps_its_providers_driver(on_535):
+    on_535.write("/proc/cpuinfo", "flags\t\t: fpu hypervisor\n")
+    on_535.write("/usr/bin/nvidia-gridd", "")
+    assert "GRID" in plan(on_535, "driver==580")["conflicts"][0]
+
+
+def test_on_windows_the_change_is_left_to_nvidias_installer(gpu_windows):
+    [step] = gpu_windows.steps("driver==595")
+    assert step["manual"] and "R595" in step["reason"]
+    assert gpu_windows.steps("driver") == []
