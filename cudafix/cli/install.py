@@ -39,7 +39,7 @@ def install(
 ) -> None:
     """Choose a stack that works on this machine, show the steps, ask, and install it.
 
-    A SPEC is a requirement as pip writes it: torch, tensorflow==2.10, cuda==12.4.
+    A SPEC is a requirement as pip writes it: torch, tensorflow==2.10, cuda==12.4, driver==580.
 
     Example: cudafix install torch
     """

@@ -75,7 +75,8 @@ def failed_update(context: CheckContext, version: str) -> Finding | None:
     source, kernel = dkms_source(context), state.next_kernel(context)
     if not (source and kernel and source.version == version and source.failed(kernel)) or is_ready(context, kernel):
         return None
-    evidence = [*_why_not_built(context, kernel), *state.last_upgrade(context, version)]
+    evidence = [f"For kernel {kernel.release}, {source.log} says:", *source.errors]
+    evidence += state.last_upgrade(context, version)
     evidence.append(f"The libraries are {version} already, and work with no other module.")
     return new_finding(
         "driver.module-not-built",
