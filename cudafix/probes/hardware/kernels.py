@@ -87,7 +87,8 @@ def read_details(host: Host, module: Module, *, with_flavour: bool) -> None:
 def module_versions(host: Host, release: str) -> list[str]:
     """Return the version of each NVIDIA module that a kernel's index lists. Debian can hold several branches."""
     folder = f"{MODULES}/{release}"
-    modules = [Module(path=path) for path in _indexed(host, folder) if _MODULE.fullmatch(posixpath.basename(path))]
+    paths = [path for path in _indexed(host, folder) if _MODULE.fullmatch(posixpath.basename(path))]
+    modules = [Module(path=path) for path in paths if host.exists(path)]
     for module in modules:
         read_details(host, module, with_flavour=False)
     return [module.version for module in modules]
