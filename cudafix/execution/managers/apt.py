@@ -115,10 +115,12 @@ class Apt(SystemAdapter):
 
     def keep(self, preview: TransactionPreview) -> dict[str, str]:
         """Repack the parts of a driver that the repositories have dropped, as Ubuntu's do at each update."""
-        going = preview.removed | {name: old for name, (old, _) in preview.replaced.items()}
-        if not any(map(is_core, going)):
+        names = [*preview.removed, *preview.replaced]
+        if not any(map(is_core, names)):
             return {}
-        offers = self.offers(list(going)) or {}
+        # A preview that was made ahead of a removal names packages which have gone since.
+        going = {name: version for name, version in self.installed().items() if name in names}
+        offers = self.offers(names) or {}
         dropped = {name: old for name, old in going.items() if old not in offers.get(name, ())}
         if dropped:
             self.runner.progress("detail", "Keeping the present driver's packages for undo")
