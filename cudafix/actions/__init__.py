@@ -1,12 +1,13 @@
 """What a step does, as data. A new action joins `AnyAction`, so that saved plans and the root process can read it."""
 
-from cudafix.actions.alternatives import ChangeAlternative, MarkPackages
+from cudafix.actions.alternatives import ChangeAlternative
 from cudafix.actions.base import Manual
 from cudafix.actions.building import BuildPackage
 from cudafix.actions.caffe import CaffeAction
 from cudafix.actions.driver import DriverAction
 from cudafix.actions.environments import CreateVenv, ExtendActivation, RemoveEnvironment
 from cudafix.actions.files import RemoveFile, SetLink, WriteText
+from cudafix.actions.marks import KeepInDnf, MarkPackages
 from cudafix.actions.nvidia import NvidiaAction
 from cudafix.actions.packages import CondaPackages, PythonPackages, RestorePackages, SystemPackages
 from cudafix.actions.projects import SyncProject
@@ -23,6 +24,7 @@ AnyAction = (
     | SelectAlternative
     | ChangeAlternative
     | MarkPackages
+    | KeepInDnf
     | ChangeVariables
     | PythonPackages
     | BuildPackage

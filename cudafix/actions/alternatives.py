@@ -1,10 +1,10 @@
-"""Actions on what the alternatives system offers, and on the packages that apt would remove by itself."""
+"""The action that changes what the alternatives system offers."""
 
 from typing import Literal
 
 from msgspec.structs import replace
 
-from cudafix.actions.base import Action, Command, Executor, inside
+from cudafix.actions.base import Action, Command, Executor
 from cudafix.loader.files import Files
 from cudafix.model.files import Entry
 from cudafix.model.snapshot import LoaderSettings
@@ -44,18 +44,4 @@ class ChangeAlternative(Action, frozen=True):
             executor.on_undo(f"offer {self.choice} as {self.link} again", replace(self, verb="install"))
         elif self.verb == "auto":  # last, so that its packages are back
             executor.on_undo(f"point {self.link} at {self.choice} again", replace(self, verb="set"), last=True)
-        executor.run(self.commands(executor.root)[0])
-
-
-class MarkPackages(Action, frozen=True):
-    """Tell apt that packages are wanted for their own sake, so that `apt autoremove` leaves them."""
-
-    names: tuple[str, ...]
-    mark: Literal["manual", "auto"] = "manual"
-
-    def commands(self, root: str) -> list[Command]:
-        return [inside(root, ["apt-mark", self.mark, *self.names])]
-
-    def apply(self, executor: Executor) -> None:
-        executor.on_undo("mark the driver's packages as automatic again", replace(self, mark="auto"))
         executor.run(self.commands(executor.root)[0])

@@ -223,7 +223,7 @@ def _check_again(request: Request, planned: Planned, outcome: Outcome) -> Result
             repair = make_plan(replace(planned.request, specs=(), requirement_files=()), context)
             if repair.steps and not repair.automatic:
                 left = repair
-    elif request.job == "use" and context.snapshot.python.value:
+    elif request.job == "use" and not request.for_system and context.snapshot.python.value:
         activated = as_activated(context)
         if activated is not context:
             activation = activation_command(context.snapshot.python.value, on_windows=False)

@@ -10,6 +10,7 @@ from cudafix.jobs.footprints import Footprint, is_driver_package
 from cudafix.jobs.harm import broken_by, user_title
 from cudafix.loader.files import is_under
 from cudafix.model.activation import edits_in
+from cudafix.model.driver_packages import is_core
 from cudafix.model.libraries import is_driver_library
 from cudafix.model.ownership import Ownership, OwningPackage
 from cudafix.model.requirements import name_of
@@ -77,6 +78,13 @@ def orphaned_driver(going: Sequence[OwningPackage], packages: Sequence[OwningPac
                     seen.add(provider.name)
                     (found if is_driver_package(provider) else waiting).append(provider)
     return sorted(package.name for package in found)
+
+
+def driver_of_metapackages(going: Sequence[OwningPackage], packages: Sequence[OwningPackage]) -> list[str]:
+    """Return the driver's packages if a metapackage goes that may have brought them. It goes by their names."""
+    if not any(re.fullmatch(r"cuda(-runtime)?(-\d+-\d+)?", package.name) for package in going):
+        return []
+    return sorted({package.name for package in packages if is_core(package.name)})
 
 
 def needing_packages(context: CheckContext, going: Footprint, ownership: Ownership) -> Iterator[str]:

@@ -4,9 +4,10 @@ import posixpath
 from collections.abc import Callable, Iterator, Sequence
 
 from cudafix.actions import AnyAction
-from cudafix.actions.alternatives import ChangeAlternative, MarkPackages
+from cudafix.actions.alternatives import ChangeAlternative
 from cudafix.actions.base import Manual
 from cudafix.actions.files import RemoveFile, SetLink
+from cudafix.actions.marks import KeepInDnf, MarkPackages
 from cudafix.actions.nvidia.removal import KEPT_SUFFIX, RemoveCudnnFiles, SetAside
 from cudafix.actions.packages import SystemPackages
 from cudafix.actions.plan import Plan, Step, in_sequence
@@ -91,8 +92,14 @@ def _add(going: Footprint, spec: Spec, request: Request, context: CheckContext, 
         for copy in footprints.system_cudnns(context, ownership.system):
             if is_asked_for(copy.version, spec):
                 footprints.add_cudnn(going, context, copy, ownership.system)
-    if len(going.titles) == earlier and not request.for_system and active_environment(context):
+    python = None if request.for_system else active_environment(context)
+    if len(going.titles) == earlier and python:
         footprints.add_environments_own(going, context, spec, ownership.conda)
+        if python.project and len(going.titles) > earlier:
+            manifest = python.project.manifest
+            going.obstacles.append(
+                f"{going.titles[-1]} comes from {manifest}. Take it out there, or a sync brings it back."
+            )
 
     releases = list(dict.fromkeys(release(title.partition(" ")[2]) for title in going.titles[earlier:]))
     if len(releases) > 1:
@@ -202,16 +209,29 @@ def _link_steps(context: CheckContext, going: Footprint) -> Iterator[Step]:
 def _package_steps(context: CheckContext, going: Footprint, ownership: Ownership, title: str) -> Iterator[Step]:
     if not going.packages:
         return
-    driver = dependents.orphaned_driver(going.packages, ownership.system)
-    if driver:
-        reason = f"{first_few(driver)} came with the toolkit, so the next `apt autoremove` would take the driver."
-        yield Step(title="Keep the driver", reason=reason, action=MarkPackages(tuple(driver)), privilege="root")
+    yield from _driver_keeping_steps(context, going, ownership)
     manager = context.snapshot.system.package_manager
     names = tuple(sorted(package.name for package in going.packages))
     room = size(size_of(context.files, {path for package in going.packages for path in package.paths}))
     reason = f"This frees {room}, and the driver stays. Undo works as long as a repository has these versions."
     action = SystemPackages("remove", names, manager) if manager else Manual()
     yield Step(title=f"Remove the packages of {title}", reason=reason, action=action, privilege="root")
+
+
+def _driver_keeping_steps(context: CheckContext, going: Footprint, ownership: Ownership) -> Iterator[Step]:
+    """Mark the driver as wanted, where the package manager may have it only for the toolkit's sake."""
+    manager = context.snapshot.system.package_manager
+    action: MarkPackages | KeepInDnf
+    if manager == "apt":
+        action = MarkPackages(tuple(dependents.orphaned_driver(going.packages, ownership.system)))
+    elif manager == "dnf":
+        is_dnf5 = (context.files.real("/usr/bin/dnf") or "").endswith("dnf5")
+        action = KeepInDnf(tuple(dependents.driver_of_metapackages(going.packages, ownership.system)), is_dnf5)
+    else:
+        return
+    if action.names:
+        reason = f"Otherwise the next `{manager} autoremove` could take {first_few(action.names)}."
+        yield Step(title="Keep the driver", reason=reason, action=action, privilege="root")
 
 
 def _environment_steps(context: CheckContext, going: Footprint, title: str) -> Iterator[Step]:

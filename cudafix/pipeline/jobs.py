@@ -56,7 +56,7 @@ class _KnownEnvironments:
     @cached_property
     def contexts(self) -> list[CheckContext]:
         """The judged environment or program and every other environment, each as if it were activated."""
-        self._discovery = discover(self.host)
+        self._discovery = discover(self.host, everyone=True)  # a change through sudo concerns them all
         machine = inspect_machine(self._request, with_python=False)
         contexts = [self._context]
         for session, context in each_context(self._request, machine, self._discovery):
@@ -73,8 +73,8 @@ class _KnownEnvironments:
         pythons = filter(None, (context.snapshot.python.value for context in self.contexts))
         judged = count(len({python.prefix for python in pythons}), "Python environment")
         text = f"cudafix looked at {judged}. It cannot know of other programs; --app names one."
-        if not self._discovery.is_of_everyone:
-            text += " Only root sees other users' environments."
+        if self._context.snapshot.user.uid:
+            text += " Only root sees all of the other users' environments and processes."
         notes = [Note(text)]
         if self._unread:
             notes.append(Note(f"It could not read {first_few(list(dict.fromkeys(self._unread)))}.", "unchecked"))

@@ -128,12 +128,13 @@ def _configuration_step(context: CheckContext) -> Step | None:
     """Return the step that adds NVIDIA's runtime to Docker's settings, unless they have it."""
     by_hand = Manual(tuple(map(tuple, ConfigureDocker().commands("/"))))
     try:
-        text = context.files.text(DOCKER_SETTINGS)
-        settings = codec.decode("{}" if text is None else text, _DockerSettings)
+        text = context.files.text(DOCKER_SETTINGS) or ""
+        settings = codec.decode(text.strip() or "{}", _DockerSettings)
     except Unknown as error:
         return _configuring() if error.denied else _configuring(by_hand, f" cudafix cannot read {error}.")
     except ValueError:
-        return _configuring(by_hand, f" First correct {DOCKER_SETTINGS}, which is not plain JSON of Docker's settings.")
+        form = "one JSON object in UTF-8, with no comment, trailing comma or byte order mark"
+        return _configuring(by_hand, f" First correct {DOCKER_SETTINGS}: nvidia-ctk needs {form}.")
     if "nvidia" in (settings.runtimes or {}):
         return None
     entry = context.files.lstat(DOCKER_SETTINGS)
@@ -143,9 +144,11 @@ def _configuration_step(context: CheckContext) -> Step | None:
 
 
 def _runs_with_former_settings(context: CheckContext) -> bool:
-    """Whether Docker started before its settings last changed. It writes that file as it starts."""
-    started, settings = context.files.stat("/run/docker.pid"), context.files.stat(DOCKER_SETTINGS)
-    return bool(started and settings and started.modified_ns < settings.modified_ns)
+    """Whether Docker started before its settings last changed, or before the toolkit's repository was added."""
+    started = context.files.stat("/run/docker.pid")  # it writes this as it starts
+    paths = (DOCKER_SETTINGS, AddContainerRepository("apt").entry, AddContainerRepository("dnf").entry)
+    changes = [entry.modified_ns for entry in map(context.files.stat, paths) if entry]
+    return bool(started and changes and started.modified_ns < max(changes))
 
 
 def _configuring(action: AnyAction | None = None, caveat: str = "") -> Step:

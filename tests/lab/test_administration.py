@@ -1,12 +1,14 @@
 """`use` and `remove` on NVIDIA's real compilers, with real apt, dpkg, update-alternatives and ldconfig in Debian 12."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
 
 from tests.support.commands import COMMAND
 from tests.support.lab import built
+from tests.support.lab_systems import SPEC, bare_metal, build_rpm
 from tests.support.sandbox import Sandbox
 
 # As in NVIDIA's packages, scripts register the toolkit, and ld.so.conf goes through the link.
@@ -155,3 +157,28 @@ def test_a_real_cudnn_that_was_copied_in_goes_and_comes_back(debian):
     assert not list(home.rglob("*cudnn*")) and "cudnn" not in debian.sh("ldconfig -p")
     debian.does("undo")
     assert debian.listing("/usr/local") == before and "libcudnn.so.9" in debian.sh("ldconfig -p")
+
+
+def test_dnf_removes_a_toolkit_and_its_autoremove_then_leaves_the_driver(sandbox, tmp_path):
+    if not all(map(shutil.which, ("dnf", "rpmbuild", "createrepo_c"))):
+        pytest.skip("needs dnf, rpm and createrepo-c")
+    runtime, home = built("toolkits") / "13.0/nvidia/cu13/lib/libcudart.so.13", "/usr/local/cuda-13.0"
+    install = f"install -D -t %{{buildroot}}{home}/lib64 {runtime}"
+    spec = SPEC.format(name="cuda-cudart-13-0", version="13.0.96", relations="", install=install, files=home)
+    (tmp_path / "cudart.spec").write_text(spec)
+    subprocess.run(["rpmbuild", "--quiet", "-bb", "-D", f"_topdir {tmp_path}", tmp_path / "cudart.spec"], check=True)
+    build_rpm(tmp_path, "nvidia-open", "580.65.06")
+    build_rpm(tmp_path, "cuda", "13.0.2", "Requires: cuda-cudart-13-0, nvidia-open")
+    shutil.copytree(tmp_path / "RPMS/x86_64", sandbox / "/repository")
+    system = bare_metal(sandbox)
+    system.sh("""
+        rm -rf /etc/os-release /var/lib/dpkg/status /usr/local/cuda*; createrepo_c --quiet /repository
+        printf 'ID=rocky\\nVERSION_ID=9.6\\n' >/etc/os-release; mkdir -p /etc/yum.repos.d /etc/dnf/vars /etc/rpm
+        echo 9 >/etc/dnf/vars/releasever; echo '%_dbpath /var/lib/rpm' >/etc/rpm/macros; rpm --initdb
+        printf '[lab]\\nbaseurl=file:///repository\\ngpgcheck=0\\n' >/etc/yum.repos.d/lab.repo; dnf install -y cuda
+    """)
+    before = system.rpms()
+    assert system.cudafix("remove", "cuda==13.0", "--yes").status == 0
+    system.sh("dnf autoremove -y")
+    assert system.rpms() == ["nvidia-open-580.65.06-1.x86_64"]
+    assert system.cudafix("undo", "--yes").status == 0 and system.rpms() == before

@@ -69,7 +69,8 @@ def debs(mirror, gpg, tmp_path):
         index += (
             f"{control}Filename: {name}.deb\nSize: {len(content)}\nSHA256: {hashlib.sha256(content).hexdigest()}\n\n"
         )
-    release = f"Date: {formatdate(usegmt=True)}\nSHA256:\n {hashlib.sha256(index.encode()).hexdigest()} {len(index)} Packages\n"
+    release = f"Date: {formatdate(usegmt=True)}\n"
+    release += f"SHA256:\n {hashlib.sha256(index.encode()).hexdigest()} {len(index)} Packages\n"
     mirror.files["/stable/deb/amd64/Packages"] = index.encode()
     mirror.files["/stable/deb/amd64/InRelease"] = gpg("--clearsign", text=release.encode())
 

@@ -40,7 +40,8 @@ def test_only_what_is_left_is_planned(docker_host):
     docker_host.write("/run/docker.pid", "7")
     os.utime(docker_host / "/etc/docker/daemon.json", (100, 100))
     assert titles(docker_host) == []
-    os.utime(docker_host / "/run/docker.pid", (50, 50))
+    os.utime(docker_host / "/run/docker.pid", (200, 200))
+    docker_host.write("/etc/apt/sources.list.d/nvidia-container-toolkit.list", entry)
     assert titles(docker_host) == ["Restart Docker"]
 
 

@@ -69,8 +69,8 @@ class ConfigureDocker(Action, frozen=True):
 
     def apply(self, executor: Executor) -> None:
         settings = executor.read(DOCKER_SETTINGS)
-        if not settings.entry:  # so that undo knows of its folder too
-            executor.write(settings.path, None, b"{}\n")
+        if not settings.text.strip():  # so that undo knows of a new folder too; and an empty file is no JSON
+            executor.write(settings.path, settings.entry, b"{}\n")
         executor.run(self.commands(executor.root)[0], preserve=[settings.path])
         if "nvidia-container-runtime" not in executor.read(DOCKER_SETTINGS).text:
             raise StepFailed(f"nvidia-ctk left its runtime out of {posixpath.basename(DOCKER_SETTINGS)}")

@@ -11,13 +11,16 @@ from cudafix.rules.context import CheckContext
 from cudafix.rules.driver.containers import HostUnready, NodesNotMade
 
 
-def for_host_unready(context: CheckContext, finding: Finding, fault: HostUnready) -> Iterator[Step]:
+def for_host_unready(context: CheckContext, finding: Finding, fault: HostUnready) -> Iterator[Step | str]:
     if fault.stale_spec:
         command = ("nvidia-ctk", "cdi", "generate", f"--output={fault.stale_spec}")
         reason = "It names the driver's files by version, so each update outdates it."
         yield by_hand(finding, f"Generate {fault.stale_spec} again", reason, command, privilege="root")
         return
-    yield from safeguards.for_finding(finding, container_steps(context))
+    steps = container_steps(context)
+    yield from safeguards.for_finding(finding, steps)
+    if any(step.disrupts for step in steps):
+        yield "If Docker's restart has to wait, `cudafix install container-toolkit --allow-disruption` does it later."
 
 
 def for_nodes_not_made(context: CheckContext, finding: Finding, fault: NodesNotMade) -> Iterator[Step]:
