@@ -22,9 +22,10 @@ def parts(version, revision="1"):
     """Debian and NVIDIA give these the same names."""
     libraries = {f"{LIB}/libcuda.so.{version}": shared_object("libcuda.so.1", note=version).read_bytes()}
     full = f"{version}-{revision}"
+    licence = "NVIDIA" if version.startswith("535") else "Dual MIT/GPL"  # the closed module, or the open one
     return [
         ("libcuda1", full, libraries),
-        ("nvidia-kernel-dkms", full, {f"{MODULES}/nvidia.ko": module_file(version, "Dual MIT/GPL")}),
+        ("nvidia-kernel-dkms", full, {f"{MODULES}/nvidia.ko": module_file(version, licence)}),
         ("nvidia-driver", full, {}, f"Depends: libcuda1 (= {full}), nvidia-kernel-dkms (= {full})"),
     ]
 
