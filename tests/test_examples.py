@@ -117,7 +117,12 @@ def on(machine, words):
     if "--from" in words:
         return ["snapshot.json" if word == "-" else word for word in words]
     if "--root" in flags and "--os" not in words and (words[0] != "explain" or "--here" in words):
-        words += machine.arguments() if "--python" in flags else ["--root", machine.root]
+        for flag in {"--root", "--python"}.intersection(words):  # the test machine's take their place
+            place = words.index(flag)
+            del words[place : place + 2]
+        words += machine.arguments() if "--python" in flags and "--all" not in words else ["--root", machine.root]
+        if "--dry-run" in flags and "--gpu" in words:  # only a cluster installs for other GPUs than its own
+            words.append("--env=SLURM_CONF=/etc/slurm.conf")
     return [*words, "--dry-run"] if "--dry-run" in flags else words
 
 

@@ -52,11 +52,22 @@ class _Command(TyperCommand):
     context_class = _Context
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing:
+            self._refuse_repeats(ctx, args)
         try:
             return super().parse_args(ctx, args)
         except typer.BadParameter as error:
             error.message = redact(error.message)
             raise
+
+    def _refuse_repeats(self, ctx: Any, args: list[str]) -> None:
+        """Refuse an option that takes one value and is given twice, since typer would silently keep the last."""
+        given: list[Any] = self.make_parser(ctx).parse_args(list(args))[2]
+        for option in dict.fromkeys(given):
+            if given.count(option) > 1 and not (option.multiple or option.is_flag):
+                name = max(option.opts, key=len)
+                hint = "`cudafix check --all` judges every environment." if name == "--python" else ""
+                raise UsageError(f"{name} is given twice, and takes one value.", f"Give it once. {hint}".strip())
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         """Return the usage line, with each argument's metavar as it was written."""

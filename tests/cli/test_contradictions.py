@@ -2,7 +2,24 @@
 
 import pytest
 
+from tests.support.commands import cudafix
 from tests.support.machines.linux import DRIVER
+
+
+@pytest.mark.parametrize(
+    ("line", "flag"),
+    [
+        ("check --python /a --python /b", "--python"),
+        ("--driver=535 --driver 550", "--driver"),
+        ("snapshot -o a.json --output b.json", "--output"),
+        ("undo --root /a --root /b", "--root"),
+        ("check --env TOKEN=hunter2 --env TOKEN=hunter3", "TOKEN"),
+    ],
+)
+def test_a_value_that_would_be_lost_is_refused(line, flag):
+    result = cudafix(*line.split())
+    assert (result.status, result.out) == (2, "")
+    assert flag in result.err and "twice" in result.err and "hunter" not in result.err
 
 
 def test_repeatable_options_and_switches_may_be_repeated(gpu_machine):
