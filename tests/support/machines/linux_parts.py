@@ -109,4 +109,5 @@ def caffe(machine, config="", *, file="Makefile.config", linked=None, targets="s
     if linked is not None:
         built = with_kernels("libcaffe.so.1.0.0", linked, targets) if linked else shared_object("libcaffe.so.1.0.0")
         machine.place("/opt/caffe/build/lib/libcaffe.so.1.0.0", built)
-    machine.flags += ["--caffe", "/opt/caffe"]
+    if "--caffe" not in machine.flags:
+        machine.flags += ["--caffe", "/opt/caffe"]
