@@ -153,3 +153,19 @@ def test_the_driver_stays_where_fabric_manager_cannot_follow_it(debian):
     stopped = system.cudafix("install", "cuda==13.0", "--yes")
     assert stopped.status == 1 and f"has no nvidia-fabricmanager of driver {R580}" in stopped.words
     assert state(system) == before
+
+
+def test_from_debians_driver_to_nvidias_and_back_with_no_repository_for_debians(debian):
+    system = debian(H100, [*branch(R580), *branch(R590, suffix=False)], parts("535.261.03", "1deb12"))
+    system.boot("nvidia", "535.261.03")
+    before = system.debs()
+    changed = system.cudafix("install", "driver==580", "--yes")
+    assert changed.status == 3 and versions(system, "libcuda1", "nvidia-open-580") == [R580, R580], changed.words
+    undone = system.cudafix("undo", "--yes")
+    assert undone.status == 0 and system.debs() == before, undone.words
+
+
+def test_packages_that_leave_no_module_are_not_called_a_driver(debian):
+    packages = [(name, version, {}, *more) for name, version, _, *more in branch(R580)]
+    stopped = debian(RTX_5090, packages).cudafix("install", "driver==580", "--yes")
+    assert stopped.status == 1 and "no kernel has a module of driver 580" in stopped.words
