@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from cudafix.actions.base import outside
+from cudafix.actions.caffe import FetchSource
 from cudafix.actions.packages import CondaPackages, PythonPackages
 from cudafix.actions.plan import Plan, in_order
 from cudafix.frameworks.names import PACKAGED
@@ -47,7 +48,7 @@ class Planned(NamedTuple):
 
 
 def inspect_and_plan(request: Request) -> Planned:
-    """Inspect and plan. If the plan would create an environment that exists, plan for that one instead."""
+    """Inspect and plan. If the plan would create an environment or a Caffe tree that exists, plan for that one."""
     if request.os and request.from_file:
         raise UsageError("--from and --os each name a machine.", "Give one of them.")
     context = None if request.os else inspection.inspect_machine(request)
@@ -57,7 +58,14 @@ def inspect_and_plan(request: Request) -> Planned:
         request = replace(request, python=prefix)
         context = inspection.inspect_machine(request)
         plan = make_plan(request, context)
+    fetches = [step.action.folder for step in plan.steps if isinstance(step.action, FetchSource)]
+    if context and fetches and not (request.caffe or request.from_file) and _is_a_caffe_tree(fetches[0], context):
+        return inspect_and_plan(replace(request, caffe=fetches[0]))
     return Planned(request, context, plan)
+
+
+def _is_a_caffe_tree(folder: str, context: CheckContext) -> bool:
+    return context.files.is_file(f"{folder}/include/caffe/caffe.hpp")
 
 
 def _is_an_environment(prefix: str, context: CheckContext) -> bool:
@@ -146,6 +154,8 @@ def _matrix_and_target(request: Request, context: CheckContext | None) -> "tuple
 def _plan_packages(request: Request, context: CheckContext | None, driver: Plan | None = None) -> Plan:
     from cudafix.jobs.cudnn import with_toolkit_in_use, without_other_cudnns
     from cudafix.planning.builds.plans import with_builds
+    from cudafix.planning.caffe_install.plans import with_caffe
+    from cudafix.planning.caffe_install.routes import target_for_caffe
     from cudafix.planning.driver_change import with_stack
     from cudafix.planning.pip_options import require_supported
     from cudafix.planning.project_clashes import judged
@@ -164,7 +174,7 @@ def _plan_packages(request: Request, context: CheckContext | None, driver: Plan 
         target = without_other_cudnns(target, project.specs, context)
     if driver:
         target = replace(target, driver=driver.stack["driver"], may_change_driver=False)
-    target = target_for_project(project, target)
+    target = target_for_caffe(project.specs, target_for_project(project, target), matrix, context)
     if request.relax:
         project, target = relax(project, target, matrix)
     plan = judged(plan_project(request, project, target, matrix), project, target, matrix)
@@ -178,6 +188,7 @@ def _plan_packages(request: Request, context: CheckContext | None, driver: Plan 
     elif context:
         plan = replace(plan, notes=(*_dead_gpu_notes(context), *plan.notes))
     plan = ready_to_execute(plan, context, allow_disruption=request.allow_disruption)
+    plan = with_caffe(plan, project.specs, target, matrix, context)
     require_supported(plan, project.places)
     if context and context.snapshot.windows:
         return _with_path_steps(plan, context)

@@ -107,7 +107,7 @@ def test_a_planned_caffe_passes_the_rules(tmp_path_factory, gpus, toolkit):
     parts.caffe(machine, "CUDA_ARCH := -arch=sm_20\n", file="Makefile.config.example")
     plan = machine.run("plan", "caffe", "--json").json
     assume(plan["stack"].get("driver") == "570.133.07" and toolkit.startswith(plan["stack"]["cuda"]))
-    (write,) = (step for step in plan["steps"] if step["undo"] == "exact")
+    (write,) = (step for step in plan["steps"] if step["title"].startswith("Configure Caffe"))
     machine.write("/opt/caffe/Makefile.config", write["commands"][-1][-2])
     if cudnn := plan["stack"].get("cudnn"):
         parts.cudnn_header(machine, cudnn)

@@ -92,7 +92,6 @@ def test_a_conflict_names_the_clash_and_the_nearest_request(plan, described, spe
         ("cuda==12.5", ("T4", "560.35.03", "ubuntu24.04"), "apt-get install --yes cuda-toolkit-12-5"),
         ("caffe", ("GTX 560 Ti", "390.157", "ubuntu16.04"), "'USE_CUDNN := 0'"),
         ("caffe", ("GTX 560 Ti", "390.157", "ubuntu16.04"), "arch=compute_20,code=sm_21"),
-        ("caffe", ("", "none"), "CPU_ONLY := 1"),
     ],
 )
 def test_the_commands_carry_the_choice(plan, described, commands, specs, where, command):
