@@ -110,9 +110,10 @@ def redact_arguments(arguments: Sequence[str], known: Collection[str] = ()) -> l
         earlier = arguments[max(index - 6, 0) : index]
         name, _, value = argument.partition("=")
         is_script = bool(earlier and _RUNS_A_SCRIPT.fullmatch(earlier[-1]))
+        is_pin = bool(re.match(r"=\d", value))  # google-auth==2.* is no variable, whatever follows the version
         if _expects_secret(earlier) and not argument.startswith("-") and _may_be_secret(argument):
             redacted.append(HIDDEN)
-        elif not is_script and re.fullmatch(r"[\w.+-]+", name) and is_secret_variable(name, value):
+        elif not is_script and not is_pin and re.fullmatch(r"[\w.+-]+", name) and is_secret_variable(name, value):
             redacted.append(f"{name}={HIDDEN}")
         else:
             redacted.append(redact(argument, known))

@@ -153,3 +153,9 @@ def test_text_that_names_no_secret_stays(text):
 def test_a_long_repetition_is_read_to_its_end(piece):
     """A pattern of quadratic cost would take hours here."""
     assert redact(piece * 100_000 + f"\n. HF_TOKEN={SECRET}").endswith("HF_TOKEN=***")
+
+
+@pytest.mark.parametrize("rest", [" --hash=sha256:0a1b", '; sys_platform == "linux"', ".*"])
+def test_a_requirement_with_a_secret_sounding_name_stays_whole(rest):
+    arguments = ["pip", "install", f"google-auth==2.38{rest}"]
+    assert redact_arguments(arguments) == arguments
