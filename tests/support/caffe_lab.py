@@ -16,11 +16,13 @@ from tests.support.sandbox import Sandbox
 PROJECT = Path(__file__).parents[2]
 HOME = "/home/ada"
 
-# Caffe's Makefile puts its -O2 after CXXFLAGS, so only a wrapper can turn optimisation off.
-_COMPILER = """#!/bin/sh
-export CCACHE_DIR=/var/cache/ccache CCACHE_UMASK=000 CCACHE_NOHASHDIR=1 CCACHE_COMPILERCHECK=content
-exec ccache /usr/bin/g++ "$@" -O0
+_CACHING = """#!/bin/sh
+export CCACHE_DIR=/var/cache/ccache CCACHE_UMASK=000 CCACHE_NOHASHDIR=1 CCACHE_COMPILERCHECK=content LANG=C.UTF-8
+unset LC_ALL
 """
+# Caffe's Makefile puts its -O2 after CXXFLAGS, so only a wrapper can turn optimisation off.
+_COMPILER = _CACHING + 'exec ccache /usr/bin/g++ "$@" -O0\n'
+_NVCC = _CACHING + 'exec ccache /opt/toolkit/bin/nvcc "$@"\n'
 _SET_UP = """
 DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends python3 sudo ccache procps
 useradd --create-home --groups sudo ada
@@ -87,7 +89,11 @@ class CaffeRoot(Sandbox):
         assert self.beside("mount", "--bind", "-o", mode, outer, f"{self.root}{inner}").status == 0
 
     def add_toolkit(self):
-        self.bind(built("caffe-toolkit") / "cuda", "/usr/local/cuda-13.0")
+        """Add CUDA 13.0. The Makefile calls nvcc by its path, so ccache has to take that place."""
+        for folder in ("/opt/toolkit", "/usr/local/cuda-13.0"):
+            self.bind(built("caffe-toolkit") / "cuda", folder)
+        (self / "/opt/nvcc").write_text(_NVCC)
+        self.sh("chmod +x /opt/nvcc; mount --bind /opt/nvcc /usr/local/cuda-13.0/bin/nvcc")
 
     def as_user(self, script, user="ada"):
         """Run shell code in a login shell of a plain user."""
