@@ -207,6 +207,12 @@ def _line_of(wheel: Package) -> str:
     return found[1] if found else ""
 
 
+def size_of_wheel(files: Files, wheel: Package) -> int:
+    """Return the size of a wheel's files, as its RECORD gives them."""
+    record = files.text(f"{wheel.location}/{wheel.name.replace('-', '_')}-{wheel.version}.dist-info/RECORD") or ""
+    return sum(map(int, re.findall(r",(\d{1,15})\r?$", record, re.M))) or size_of(files, wheel.files)
+
+
 def size_of(files: Files, paths: Iterable[str], folders: Iterable[str] = ()) -> int:
     """Return the size of these files, and of all that is in these folders."""
     total = 0

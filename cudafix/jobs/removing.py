@@ -42,8 +42,6 @@ from cudafix.rules.context import CheckContext
 from cudafix.rules.libraries.alternatives import LINKS, groups
 from cudafix.rules.libraries.library_dirs import only_root_writes
 
-_KEPT = "The files are kept for undo, so the room is free after `cudafix history --prune`."
-
 
 def plan_removal(
     specs: Sequence[Spec],
@@ -58,7 +56,7 @@ def plan_removal(
     for spec in sorted(specs, key=lambda spec: spec.name):  # a toolkit's folder takes its cuDNN along
         if not _add(footprint, spec, request, context, ownership):
             absent.append(spec)
-    notes = list(_on_absent(context, absent, is_all=not footprint.titles))
+    notes = list(_on_absent(context, request, absent, is_all=not footprint.titles))
     if footprint.obstacles or not footprint.titles:
         return Plan(root=request.root, conflicts=tuple(dict.fromkeys(footprint.obstacles)), notes=tuple(notes))
     footprint.packages = dependents.with_metapackages(footprint.packages, ownership.system)
@@ -119,15 +117,17 @@ def _why_not_aside(context: CheckContext, folder: str, going: Footprint, ownersh
             yield f"{folder} also holds the toolkit {toolkit.home}. Move that out first."
 
 
-def _on_absent(context: CheckContext, absent: Sequence[Spec], *, is_all: bool) -> Iterator[Note]:
+def _on_absent(context: CheckContext, request: Request, absent: Sequence[Spec], *, is_all: bool) -> Iterator[Note]:
+    python = None if request.for_system else active_environment(context)
+    where = f"on the system or in {python.prefix}" if python else "on the system"
     for spec in absent:
-        yield Note(f"{asked_title(spec)} is not installed.", "outcome" if is_all else "general")
+        yield Note(f"{asked_title(spec)} is not installed {where}.", "outcome" if is_all else "general")
     if any(spec.name == "cuda" for spec in absent):
         yield Note(what_is_there(system_toolkits(context)))
     kept = context.files.glob(f"/usr/local/.cud*{KEPT_SUFFIX}") + context.files.glob(f"/opt/.cud*{KEPT_SUFFIX}")
     if absent and kept:
         room = size(size_of(context.files, (), kept))
-        yield Note(f"{room} are kept for undo, in {listing(kept)}. `cudafix history --prune` frees them.")
+        yield Note(f"{room} are left in {listing(kept)}. {_kept(context, kept[0])}")
 
 
 def _steps(context: CheckContext, going: Going, ownership: Ownership, title: str) -> list[Step]:
@@ -142,12 +142,16 @@ def _steps(context: CheckContext, going: Going, ownership: Ownership, title: str
     for folder in dict.fromkeys(footprint.folders):
         room = size(size_of(context.files, (), [folder]))
         action = SetAside(folder, _free_name(context, folder))
-        steps.append(_on_path(context, folder, f"Remove {folder}", f"This frees {room}. {_KEPT}", action))
+        steps.append(
+            _on_path(context, folder, f"Remove {folder}", f"This frees {room}. {_kept(context, folder)}", action)
+        )
     entries = [(path, context.files.lstat(path)) for path in dict.fromkeys(footprint.files)]
     if entries:
         removal = RemoveCudnnFiles(tuple((path, entry) for path, entry in entries if entry))
-        reason = f"No package owns them. This frees {size(size_of(context.files, dict(entries)))}. {_KEPT}"
         path = min(footprint.files, key=lambda path: privilege_for(context, path))  # "root" before "user"
+        reason = (
+            f"No package owns them. This frees {size(size_of(context.files, dict(entries)))}. {_kept(context, path)}"
+        )
         steps.append(_on_path(context, path, "Remove cuDNN's files", reason, removal))
     steps += _loader_steps(context, footprint)
     steps += cache_steps(context, dependents.without(context, going, steps))
@@ -156,6 +160,12 @@ def _steps(context: CheckContext, going: Going, ownership: Ownership, title: str
 
 def _on_path(context: CheckContext, path: str, title: str, reason: str, action: AnyAction) -> Step:
     return Step(title=title, reason=reason, action=action, privilege=privilege_for(context, path))
+
+
+def _kept(context: CheckContext, path: str) -> str:
+    """Say when the room is free. What root removes is in root's journal."""
+    sudo = "sudo " if context.snapshot.user.uid and privilege_for(context, path) == "root" else ""
+    return f"The files are kept for undo, so the room is free after `{sudo}cudafix history --prune`."
 
 
 def _free_name(context: CheckContext, folder: str) -> str:
@@ -239,19 +249,15 @@ def _environment_steps(context: CheckContext, going: Footprint, title: str) -> I
     if not environment:
         return
     title = f"Remove {title} from {environment.prefix}"
-    cache = "Files that are shared with the installer's cache stay there."
+    kept = f"{_kept(context, f'{environment.prefix}/bin')} What the installer's cache shares stays there."
     if going.conda:
         room = size(size_of(context.files, {path for package in going.conda for path in package.paths}))
         names = [package.name for package in going.conda]
-        yield adapt_to_host(
-            context, conda_step(title, f"This frees {room}. {_KEPT} {cache}", "remove", names, environment)
-        )
+        yield adapt_to_host(context, conda_step(title, f"This frees {room}. {kept}", "remove", names, environment))
     if going.wheels:
-        room = size(size_of(context.files, {path for wheel in going.wheels for path in wheel.files}))
+        room = size(sum(footprints.size_of_wheel(context.files, wheel) for wheel in going.wheels))
         names = [wheel.name for wheel in going.wheels]
-        yield adapt_to_host(
-            context, pip_step(title, f"This frees {room}. {_KEPT} {cache}", "remove", names, environment)
-        )
+        yield adapt_to_host(context, pip_step(title, f"This frees {room}. {kept}", "remove", names, environment))
 
 
 def _loader_steps(context: CheckContext, going: Footprint) -> Iterator[Step]:

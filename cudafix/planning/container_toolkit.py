@@ -131,7 +131,11 @@ def _configuration_step(context: CheckContext) -> Step | None:
         text = context.files.text(DOCKER_SETTINGS) or ""
         settings = codec.decode(text.strip() or "{}", _DockerSettings)
     except Unknown as error:
-        return _configuring() if error.denied else _configuring(by_hand, f" cudafix cannot read {error}.")
+        if error.denied and not _is_installed(context):
+            return _configuring()
+        return _configuring(
+            by_hand, f" It may be there already: cudafix cannot read {error}. Run this as root to tell."
+        )
     except ValueError:
         form = "one JSON object in UTF-8, with no comment, trailing comma or byte order mark"
         return _configuring(by_hand, f" First correct {DOCKER_SETTINGS}: nvidia-ctk needs {form}.")

@@ -159,6 +159,9 @@ def test_an_environments_own_toolkit_goes_through_its_installer_unless_it_is_nee
     removal = commands(gpu_machine, "cuda==12.6")[0]
     assert "uninstall" in removal and "nvidia-cublas-cu12" in removal and "cudnn" not in removal
     assert commands(gpu_machine, "cuda==12.6", "--system") == []
+    record = f"{gpu_machine.site}/nvidia_cuda_runtime_cu12-12.6.77.dist-info/RECORD"
+    gpu_machine.append(record, "\nnvidia/cuda_runtime/lib/libcudart_static.a,sha256=x,50000000\n")
+    assert "This frees 50 MB" in planned(gpu_machine, "cuda==12.6")["steps"][0]["reason"]
     gpu_machine.torch()
     assert "PyTorch" in refusal(gpu_machine, "cuda==12.6")
 
