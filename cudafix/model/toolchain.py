@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from cudafix.model.caffe_inputs import CaffeInputs
+
 Family = Literal["gcc", "clang"]
 TRITONS = ("triton", "pytorch-triton")  # PyTorch's nightlies and NVIDIA's images have the second
 
@@ -113,6 +115,7 @@ class Caffe(Struct, kw_only=True):
     has_makefile: bool = False
     config: CaffeConfig | None = None
     binary: CaffeBinary | None = None
+    inputs: CaffeInputs | None = None  # of a configured tree on Linux
 
 
 class Building(Struct, kw_only=True):

@@ -27,6 +27,8 @@ class Options(Struct, frozen=True, kw_only=True):
     toolkit: str = ""
     sms: tuple[int, ...] = ()
     compiler: str = ""
+    settings: tuple[tuple[str, str], ...] = ()  # other variables, by the names that the tree's build system uses
+    additions: tuple[tuple[str, str], ...] = ()  # words to add to variables of Makefile.config
 
     def for_make(self) -> dict[str, str]:
         codes = (f"-gencode arch=compute_{virtual_architecture(sm)},code=sm_{sm}" for sm in self.sms)
@@ -36,6 +38,7 @@ class Options(Struct, frozen=True, kw_only=True):
             "CUDA_DIR": self.toolkit,
             "CUDA_ARCH": " ".join(codes),
             "CUSTOM_CXX": self.compiler,
+            **dict(self.settings),
         }
         return {name: value for name, value in values.items() if value}
 
@@ -45,6 +48,7 @@ class Options(Struct, frozen=True, kw_only=True):
             "USE_CUDNN:BOOL": _switch(self.use_cudnn, "ON", "OFF"),
             "CUDA_TOOLKIT_ROOT_DIR:PATH": self.toolkit,
             "CUDA_HOST_COMPILER:FILEPATH": self.compiler,
+            **{f"{name}:STRING": value for name, value in self.settings},
         }
         settings = {name: value for name, value in values.items() if value}
         if self.sms:
@@ -103,10 +107,11 @@ class Tree(Struct, frozen=True):
         if not config:
             return [self._write_from_example([*lines.values(), *first_lines], reason)]
         text = self.files.text(config.path) or ""
-        edited = _edited(text, config.settings, lines)
+        edited = _with_additions(_edited(text, config.settings, lines), options.additions)
         if edited == text:
             return []
-        title = f"Set {', '.join(lines)} in {config.path}"
+        names = dict.fromkeys([*lines, *(name for name, _ in options.additions)])
+        title = f"Set {', '.join(names)} in {config.path}"
         action = WriteText.over(self.files, config.path, edited)
         return [Step(title=title, reason=reason, action=action, privilege=self.privilege)]
 
@@ -157,6 +162,15 @@ def _edited(text: str, settings: tuple[Setting, ...], wanted: dict[str, str]) ->
         elif assignments[-1].conditional or old_lines[-1].strip() != line:
             at_the_end.append(line)
     return _appended("\n".join(line for line in lines if line is not None), at_the_end)
+
+
+def _with_additions(text: str, additions: tuple[tuple[str, str], ...]) -> str:
+    """Return a Makefile.config with a last line that adds each word to its variable."""
+    lines = []
+    for name, word in dict.fromkeys(additions):
+        is_overridden = re.search(rf"^\s*(export\s+)?override\s+{name}\b", text, re.M)
+        lines.append(f"{'override ' if is_overridden else ''}{name} += {word}")
+    return _appended(text, lines)
 
 
 def _replace_assignments(lines: list[str | None], assignments: list[Setting], line: str) -> None:

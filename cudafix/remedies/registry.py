@@ -40,6 +40,7 @@ from cudafix.remedies.toolchain.msvc import for_other_toolset
 from cudafix.remedies.toolchain.nvcc import for_wrong_compiler, for_wrong_toolkit
 from cudafix.remedies.windows_variables import for_behind, for_off_path
 from cudafix.rules.caffe.build import CaffeFault
+from cudafix.rules.caffe.compiling import Unbuilt
 from cudafix.rules.caffe.windows import NotRebuilt
 from cudafix.rules.context import CheckContext
 from cudafix.rules.driver.access import NoFabric, NotInGroup, NoUvm
@@ -106,6 +107,7 @@ _REMEDIES: dict[type, Remedy] = {
     UnmetRequirements: for_unmet_requirements,
     WrongCudnn: for_wrong_cudnn,
     CaffeFault: for_caffe,
+    Unbuilt: for_caffe,
     NotRebuilt: for_not_rebuilt,
     MixedWheels: for_mixed_wheels,
     ClashesWithGlibc: for_glibc_clash,

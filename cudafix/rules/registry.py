@@ -7,7 +7,7 @@ from cudafix.model.findings import Finding
 from cudafix.model.snapshot import Skip
 from cudafix.model.wording import count
 from cudafix.rules import unfinished
-from cudafix.rules.caffe import build
+from cudafix.rules.caffe import build, compiling
 from cudafix.rules.context import CheckContext, Rule
 from cudafix.rules.driver import (
     access,
@@ -196,6 +196,14 @@ RULES = (
         "cudnn.version-mismatch",
         "toolkit.compiler-unsupported",
         "library.missing",
+    ),
+    _linux(
+        compiling.compiling_findings,
+        "caffe.dependency-missing",
+        "caffe.misconfigured",
+        "caffe.source-outdated",
+        "caffe.python-unfit",
+        "caffe.not-rebuilt",
     ),
     _linux(headers.mixed_wheel_findings, "toolkit.version-mismatch"),
     _linux(headers.glibc_findings, "toolkit.glibc-unsupported"),

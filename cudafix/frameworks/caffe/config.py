@@ -97,7 +97,7 @@ def read_cmake_cache(context: TreeContext, folder: str, path: str, text: str) ->
         path=path,
         system="cmake",
         settings=tuple(settings),
-        cpu_only=_is_true(values.get("CPU_ONLY", "")),
+        cpu_only=is_true(values.get("CPU_ONLY", "")),
         architectures=architectures or None,
         targets=_capabilities(architectures),
     )
@@ -106,10 +106,10 @@ def read_cmake_cache(context: TreeContext, folder: str, path: str, text: str) ->
         home = "/" if home.endswith("-NOTFOUND") else _within(folder, home)
         compiler = values.get("CUDA_HOST_COMPILER", "")
         config.toolchain = _toolchain(context, home, "CUDA_TOOLKIT_ROOT_DIR", compiler, "CUDA_HOST_COMPILER")
-    if _is_true(values.get("CUDNN_INCLUDE", "")):
+    if is_true(values.get("CUDNN_INCLUDE", "")):
         _find_cudnn(context.reader, config, [_within(folder, values["CUDNN_INCLUDE"])])
     # Where CMake finds no cuDNN, it builds without.
-    config.use_cudnn = _is_true(values.get("USE_CUDNN", "")) and bool(config.cudnn_header)
+    config.use_cudnn = is_true(values.get("USE_CUDNN", "")) and bool(config.cudnn_header)
     return config
 
 
@@ -144,7 +144,7 @@ def _capabilities(targets: Iterable[str]) -> tuple[int, ...]:
     return tuple(sorted({int(re.sub(r"\D", "", target)[:3]) for target in targets}))
 
 
-def _is_true(value: str) -> bool:
+def is_true(value: str) -> bool:
     return value.upper() not in ("", "0", "OFF", "NO", "FALSE", "N", "IGNORE") and not value.endswith("NOTFOUND")
 
 

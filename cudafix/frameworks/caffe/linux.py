@@ -37,6 +37,11 @@ def read_caffe(context: TreeContext, snapshot: Snapshot, asked: str) -> None:
     except Unknown as error:
         snapshot.skipped.append(unreadable_config(error))
     snapshot.workloads += _read_binaries(context, caffe)
+    if caffe.config:
+        from cudafix.frameworks.caffe.inputs import read_inputs
+
+        program = _built(context.reader, folder, *_PROGRAMS)
+        caffe.inputs = read_inputs(context, snapshot, folder, caffe.config, program)
     snapshot.building.caffe = caffe
 
 

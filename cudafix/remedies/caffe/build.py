@@ -1,6 +1,6 @@
 """Plan one edit of Caffe's configuration that answers every finding about it, and then the rebuild."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -9,33 +9,39 @@ from cudafix.model.findings import Finding
 from cudafix.model.toolchain import Caffe, Nvcc
 from cudafix.model.versions import numbers
 from cudafix.planning.caffe import targets_for
+from cudafix.planning.caffe_building import each_after_the_last
 from cudafix.planning.caffe_config import Options, Tree
 from cudafix.planning.plans import plan_stack
 from cudafix.planning.targets import target_for
+from cudafix.planning.toolkits import host_compiler, toolkit_home
 from cudafix.projects.specs import Spec
 from cudafix.remedies.caffe.windows import WindowsTree
 from cudafix.remedies.steps import by_hand, fixing
 from cudafix.remedies.toolchain.nvcc import compiler_for, usable_nvccs
 from cudafix.rules.caffe.build import CaffeFault, Change, accepts_cudnn
+from cudafix.rules.caffe.compiling import Unbuilt
 from cudafix.rules.context import CheckContext
 from cudafix.rules.engine import diagnose
 from cudafix.rules.packages.subjects import capabilities
 from cudafix.rules.toolchain.nvcc import accepts, targets_every_gpu
 
 
-def for_caffe(context: CheckContext, finding: Finding, fault: CaffeFault) -> Iterator[Step | str]:
+def for_caffe(context: CheckContext, finding: Finding, fault: CaffeFault | Unbuilt) -> Iterator[Step | str]:
     """Reconfigure and rebuild. Each finding gets the same steps, since two edits of one file could not both apply."""
     tree = _tree_of(context)
     if not tree:
         return
     changes, summaries = set(), []
     for other in diagnose(context).findings:
-        if isinstance(other.detail, CaffeFault) and other.severity != "info":
-            changes.add(other.detail.change)
+        if isinstance(other.detail, (CaffeFault, Unbuilt)) and other.severity != "info":
             summaries.append(f"{other.summary}.")
+            if isinstance(other.detail, CaffeFault):
+                changes.add(other.detail.change)
     reason = " ".join(dict.fromkeys(summaries))
     if "cpu" in changes:
         yield from _for_the_cpu(context, finding, tree, reason)
+    elif not changes and tree.caffe.config and tree.caffe.config.cpu_only is not False:
+        yield from _rebuilding(context, finding, tree, Options(), reason)
     else:
         yield from _for_the_gpu(context, finding, tree, changes, reason)
 
@@ -44,6 +50,33 @@ def _tree_of(context: CheckContext) -> Tree | WindowsTree | None:
     if context.snapshot.windows:
         return WindowsTree.of(context)
     return Tree.of(context.snapshot)
+
+
+def _rebuilding(
+    context: CheckContext,
+    finding: Finding,
+    tree: Tree | WindowsTree,
+    options: Options,
+    reason: str,
+    cuda: str = "",
+    tools: Sequence[Step] = (),
+) -> list[Step]:
+    """Return the steps that get the tools, configure the tree and build it, with that CUDA release or with none.
+
+    The build is left to the user where the tree's build files could not be judged.
+    """
+    inputs = tree.caffe.inputs
+    if isinstance(tree, Tree) and inputs and inputs.prerequisites:
+        from cudafix.remedies.caffe.compiling import Mending
+
+        mending = Mending(context, finding, tree, inputs, cuda)
+        mend, build = mending.steps(options, reason), mending.build()
+    else:
+        mend, build = tree.configure(options, reason), tree.rebuild()
+    # The edits need not wait for what the user has to get.
+    first_manual = next((place for place, step in enumerate(tools) if step.manual), len(tools))
+    steps = each_after_the_last([*tools[:first_manual], *mend, *tools[first_manual:], build])
+    return [fixing(finding, step) for step in steps]
 
 
 def _for_the_gpu(
@@ -58,20 +91,14 @@ def _for_the_gpu(
     if "toolkit" in changes or is_unfit or not caffe.config:
         nvcc = _best_toolkit(context)
         if not nvcc:
-            yield from _without_a_toolkit(context, finding, caffe, reason)
+            yield from _without_a_toolkit(context, finding, tree, reason)
             return
     options = _gpu_options(context, caffe, changes, nvcc, is_other_toolkit=nvcc is not present)
-    install_compiler: list[Step] = []
-    ask_for_compiler: list[Step] = []  # manual, so it comes after the edit, which would otherwise wait for it
+    tools: list[Step] = []
     if nvcc and toolchain and toolchain.compiler and not accepts(nvcc, toolchain.compiler):
-        path, steps = compiler_for(context, finding, nvcc)
+        path, tools = compiler_for(context, finding, nvcc)
         options = replace(options, compiler=path)
-        if path:
-            install_compiler = steps
-        else:
-            ask_for_compiler = steps
-    for step in (*install_compiler, *tree.configure(options, reason), *ask_for_compiler, tree.rebuild()):
-        yield fixing(finding, step)
+    yield from _rebuilding(context, finding, tree, options, reason, nvcc.version if nvcc else "", tools)
 
 
 def _best_toolkit(context: CheckContext) -> Nvcc | None:
@@ -86,16 +113,37 @@ def _best_toolkit(context: CheckContext) -> Nvcc | None:
     return next(iter(unpatched or usable), None)
 
 
-def _without_a_toolkit(context: CheckContext, finding: Finding, caffe: Caffe, reason: str) -> Iterator[Step | str]:
+def _without_a_toolkit(
+    context: CheckContext, finding: Finding, tree: Tree | WindowsTree, reason: str
+) -> Iterator[Step | str]:
     """Let the solver choose a toolkit, and all that goes with it."""
     if context.snapshot.windows:  # where its plan starts from a fresh clone
         title = "Run `cudafix plan caffe`, which chooses a toolkit for this GPU"
         yield by_hand(finding, title, f"{reason} No toolkit here would do.")
         return
     target = replace(target_for(context), may_change_driver=False)
-    plan = plan_stack([Spec("caffe" if caffe.flavour == "bvlc" else "nvcaffe")], target, context.matrix)
-    yield from (fixing(finding, step) for step in plan.steps)
-    yield from plan.conflicts
+    matrix = context.matrix
+    plan = plan_stack([Spec("caffe" if tree.caffe.flavour == "bvlc" else "nvcaffe")], target, matrix)
+    cuda = plan.stack.get("cuda")
+    if plan.conflicts:
+        yield from plan.conflicts
+        return
+    if not cuda:
+        yield from _for_the_cpu(context, finding, tree, reason)
+        yield from plan.note_texts  # which say that no GPU is in sight
+        return
+    toolkit = plan_stack([Spec("cuda", f"=={cuda}.*")], target, matrix)
+    prefixes = (getattr(step.action, "prefix", "") for step in toolkit.steps)
+    options = Options(
+        cpu_only=False,
+        use_cudnn=False,
+        toolkit=next(filter(None, prefixes), "") or toolkit_home(cuda, target, matrix),
+        sms=tuple(targets_for(cuda, target.sms, matrix)),
+        compiler=host_compiler(cuda, target, matrix) or "",
+    )
+    if not toolkit.conflicts:
+        yield from _rebuilding(context, finding, tree, options, reason, cuda, toolkit.steps)
+    yield from toolkit.conflicts
 
 
 def _gpu_options(
@@ -115,7 +163,9 @@ def _gpu_options(
     return options
 
 
-def _for_the_cpu(context: CheckContext, finding: Finding, tree: Tree | WindowsTree, reason: str) -> Iterator[Step]:
+def _for_the_cpu(
+    context: CheckContext, finding: Finding, tree: Tree | WindowsTree, reason: str
+) -> Iterator[Step | str]:
     """Configure a CPU_ONLY build and rebuild, if this Caffe has such a mode."""
     caffe = tree.caffe
     row = context.matrix.caffe_build(caffe.flavour, caffe.version)
@@ -129,9 +179,10 @@ def _for_the_cpu(context: CheckContext, finding: Finding, tree: Tree | WindowsTr
     # The Makefile links cuDNN whenever USE_CUDNN is on, even beside CPU_ONLY. The Windows forks refuse the pair.
     may_use_cudnn = context.snapshot.windows or (caffe.config and caffe.config.use_cudnn)
     options = Options(cpu_only=True, use_cudnn=False if may_use_cudnn else None)
-    yield from (fixing(finding, step) for step in (*tree.configure(options, reason), tree.rebuild()))
+    steps = _rebuilding(context, finding, tree, options, reason)
+    yield from steps
     reason = "Use solver_mode: CPU in the solver file, caffe.set_mode_cpu() in Python, and no --gpu."
-    yield by_hand(finding, "Run Caffe in CPU mode", reason)
+    yield by_hand(finding, "Run Caffe in CPU mode", reason) if steps[-1].manual else reason
 
 
 def _targets(context: CheckContext, caffe: Caffe, nvcc: Nvcc | None) -> tuple[int, ...]:

@@ -1,0 +1,46 @@
+"""What reading a build by make and one by CMake have in common."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from cudafix.frameworks.caffe.search import Search, version_under
+from cudafix.frameworks.caffe.sources import lacking_changes, opencv_changes
+from cudafix.frameworks.reading import Reader
+from cudafix.model.caffe_inputs import CaffeInputs, Prerequisite, SoughtFile
+from cudafix.model.toolchain import CaffeConfig
+from cudafix.model.versions import major
+
+
+class TreeBuild:
+    """Fills in the inputs of one tree."""
+
+    def __init__(self, reader: Reader, processor: str, folder: str, config: CaffeConfig, inputs: CaffeInputs) -> None:
+        self.reader, self.processor, self.folder, self.config, self.inputs = reader, processor, folder, config, inputs
+
+    def read(self) -> Search | None:
+        """Return the build's folders, or None if the tree has no build files to go by."""
+        raise NotImplementedError
+
+    def _add(self, name: str, files: Sequence[SoughtFile]) -> None:
+        header = next((file for file in files if file.kind == "header"), None)
+        version = version_under(self.reader, include_folder(header), name) if header else ""
+        self.inputs.prerequisites.append(Prerequisite(name, tuple(files), version))
+
+    def _read_sources(self, sources: str, flags: Sequence[str]) -> None:
+        self.inputs.sources = sources
+        self.inputs.edits += lacking_changes(self.reader, sources, self.config.system)
+        opencv = next((each for each in self.inputs.prerequisites if each.name == "opencv"), None)
+        if opencv and not 0 < major(opencv.version or "0") < 4:
+            self.inputs.edits += opencv_changes(self.reader, sources, " ".join(flags))
+
+    def _file_with(self, text: str, names: Iterable[str]) -> str:
+        """Return the first of the tree's build files that has this text outside a comment."""
+        for name in names:
+            if text in re.sub("#.*", "", self.reader.text(f"{self.folder}/{name}")):
+                return name
+        return ""
+
+
+def include_folder(header: SoughtFile) -> str:
+    """Return the include folder that has a header, whether the build searches it or not."""
+    return header.path.removesuffix(f"/{header.name}") if header.path else header.elsewhere
