@@ -16,6 +16,12 @@ from cudafix.model.versions import major, numbers
 Classifier = Callable[[Match, Paste], Match | None]
 
 _LEAST_FREE_BYTES = 100 << 20  # cuDNN does not start in less
+_IN_CAFFES_BUILD = {
+    "compiler-too-new": "caffe-compiler",
+    "cudnn-mismatch": "caffe-cudnn",
+    "nvcc-arch-dropped": "caffe-arch-dropped",
+    "python-header-missing": "caffe-python",
+}
 
 
 def classified(paste: Paste) -> list[Match]:
@@ -24,6 +30,8 @@ def classified(paste: Paste) -> list[Match]:
     for match in paste.matches:
         classifier = _CLASSIFIERS.get(match.kind)
         result = classifier(match, paste) if classifier else match
+        if result and result.kind in _IN_CAFFES_BUILD and paste.has("in-caffe-build"):
+            result = _in_caffes_build(result)
         if result:
             results.append(result)
     return results
@@ -148,6 +156,12 @@ def _numba_driver_call(match: Match, paste: Paste) -> Match | None:
     if paste.has("crashed") and may_crash_numba(paste):
         return match.as_kind("numba-crash")
     return None
+
+
+def _in_caffes_build(match: Match) -> Match:
+    """Give a compiler's message the kind whose advice names Caffe's settings."""
+    is_of_running = match.kind == "cudnn-mismatch" and not re.search("declared|undefined|arguments", match.text)
+    return match if is_of_running else match.as_kind(_IN_CAFFES_BUILD[match.kind])
 
 
 # -- Memory

@@ -47,7 +47,7 @@ def message_specs() -> dict[str, MessageSpec]:
     A message that an earlier one's cause explains becomes evidence for that cause.
     """
     specs: dict[str, MessageSpec] = {}
-    for name in ("driver", "packages", "builds", "vague", "harmless"):
+    for name in ("driver", "caffe", "packages", "builds", "vague", "harmless"):
         specs |= read_table(name, dict[str, MessageSpec])
     return specs
 

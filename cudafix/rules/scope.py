@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cudafix.model.errors import Unknown
 from cudafix.model.findings import Diagnosis, Selection
@@ -21,6 +22,8 @@ from cudafix.rules.unreachable import doubt_about
 # The faults of the devices and the kernel module, which --gpu and --driver set aside.
 _OF_HARDWARE = ("gpu.", "driver.", "container.", "wsl.")
 _OF_STATED_HARDWARE = ("gpu.arch-unsupported", "driver.too-old", "driver.stub-loaded", "driver.compat-misused")
+
+_OF_CAFFES_BUILD = ("caffe.misconfigured", "caffe.dependency-missing", "caffe.source-outdated", "caffe.python-unfit")
 
 
 class Judged(Struct, frozen=True):
@@ -103,7 +106,20 @@ def judged_workloads(context: CheckContext, selection: Selection) -> list[Judged
         seen = {each.name for each in judged}
         others = [package for name, package in _compiling(context).items() if name not in seen]
         judged += [Judged(package.name, package.name, package.version, ("compilers",)) for package in others]
-    return judged
+    return _with_caffes_build(context, judged) if selection.admits(_OF_CAFFES_BUILD[0]) else judged
+
+
+def _knows_caffes_build(context: CheckContext) -> bool:
+    caffe = context.snapshot.building.caffe
+    return bool(caffe and caffe.inputs and caffe.inputs.prerequisites)
+
+
+def _with_caffes_build(context: CheckContext, judged: list[Judged]) -> list[Judged]:
+    """Add that a Caffe tree's build was judged. Unless it has been built for a GPU, it is no workload."""
+    if not _knows_caffes_build(context):
+        return judged
+    caffe = next((each for each in judged if each.name == "caffe"), Judged("caffe", "Caffe", "", ()))
+    return [*(each for each in judged if each is not caffe), replace(caffe, by=(*caffe.by, "build"))]
 
 
 def could_find(context: CheckContext, diagnosis: Diagnosis, selection: Selection, fault: str) -> bool:
@@ -115,6 +131,8 @@ def could_find(context: CheckContext, diagnosis: Diagnosis, selection: Selection
     snapshot = context.snapshot
     if snapshot.hardware_is_stated and fault.startswith(_OF_HARDWARE):
         return fault in _OF_STATED_HARDWARE
+    if fault in _OF_CAFFES_BUILD:
+        return _knows_caffes_build(context)
     if fault == "container.gpu-not-passed":  # also of a host, whose engine is judged only beside a GPU
         return bool(snapshot.platform.container or (snapshot.platform.hosts and snapshot.gpus.value))
     return bool(snapshot.platform.container) or not fault.startswith("container.")

@@ -2,11 +2,13 @@
 
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cudafix.frameworks.caffe.make_flags import TreeMakefile
 from cudafix.frameworks.caffe.makefiles import Makefile
 
 NAMES = ("A", "B")
@@ -38,3 +40,42 @@ def test_values_are_those_that_make_gives(lines, end):
 )
 def test_what_only_make_can_tell_is_unknown(text):
     assert Makefile(text, {}).value("A") is None
+
+
+TESTS = st.sampled_from(["ifeq ($(A), 1)", "ifneq ($(B),$(A))", "ifdef C", "ifndef A", "ifeq ($(strip $(A)),1)"])
+PLAIN = st.builds(
+    "{} {} {}".format,
+    st.sampled_from(["A", "B"]),
+    st.sampled_from([":=", "+=", "?="]),
+    st.sampled_from(["1", "1 ", "$(C)", "$(foreach x,$(C) y,-I$(x))", "$(addprefix -l,$(C))"]),
+) | st.just("C := 1")
+BLOCKS = st.recursive(
+    PLAIN,
+    lambda inner: (
+        st.builds("{}\n\t{}\nelse\n{}\nendif".format, TESTS, inner, inner)
+        | st.builds("{}\n{}\nelse {}\n{}\nelse\n{}\nendif".format, TESTS, inner, TESTS, inner, inner)
+    ),
+    max_leaves=6,
+)
+
+
+def reader_of(text):
+    return SimpleNamespace(variables={}, text=lambda path: text)
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+@settings(max_examples=100)
+@given(st.lists(BLOCKS, max_size=4))
+def test_a_trees_conditionals_and_functions_give_what_make_does(blocks):
+    text = "".join(f"{block}\n" for block in blocks)
+    script = f"{text}$(info [$(A)])\n$(info [$(B)])\nall: ; @:\n"
+    made = subprocess.run([shutil.which("make"), "-f-"], input=script, text=True, capture_output=True, env={})
+    makefile = TreeMakefile(reader_of(text), "/tree")
+    assert [makefile.words(name) for name in NAMES] == [line[1:-1].split() for line in made.stdout.splitlines()]
+
+
+@pytest.mark.parametrize(
+    "text", ["include Makefile\n", "A := x x\n" + "A := $(foreach y,$(A),$(A))\n" * 40, "A := " + "$(" * 30000 + "\n"]
+)
+def test_a_makefile_that_runs_away_is_unknown(text):
+    assert TreeMakefile(reader_of(text), "/tree").value("A") is None

@@ -62,12 +62,12 @@ def _build_with_cmake(action: BuildCaffeWithCmake, runner: CommandRunner, execut
     configure, build = action.build_commands()
     place = action.build_folder
     stamp = executor.read(f"{place}/{STAMP}")
-    if stamp.entry:
-        executor.remove(stamp.path, stamp.entry)
+    executor.write(stamp.path, stamp.entry, stamp_text(action.definitions, is_finished=False).encode())
     with executor.preserving([executor.locate(f"{place}/CMakeCache.txt")[0]]):
         run_build(runner, configure, action.settings, owner_of=place)
     run_build(runner, build, action.settings, owner_of=place)
-    executor.write(stamp.path, None, stamp_text(action.definitions, is_finished=True).encode())
+    stamp = executor.read(stamp.path)
+    executor.write(stamp.path, stamp.entry, stamp_text(action.definitions, is_finished=True).encode())
 
 
 def _write_stamp(runner: CommandRunner, folder: str, objects: str, text: str) -> None:

@@ -35,6 +35,7 @@ class CMakeBuild(TreeBuild):
         flags = values.get("CMAKE_CXX_FLAGS", "").split()
         self._read_sources(sources, flags)
         self._read_standard(sources)
+        self._read_stamp(posixpath.dirname(self.config.path))
         if is_true(values.get("BUILD_python", "")) and values.get("python_version", "").startswith("2"):
             found = values.get("PYTHON_INCLUDE_DIR", "")
             header = SoughtFile("header", "Python.h", f"{found}/Python.h" if is_true(found) else "")

@@ -12,7 +12,7 @@ from cudafix.model.errors import Unknown
 from cudafix.model.patterns import regex
 from cudafix.model.snapshot import Skip
 from cudafix.model.toolchain import CaffeConfig, Compiler, Nvcc, Setting, Toolchain
-from cudafix.model.versions import cudnn_in_header
+from cudafix.model.versions import cudnn_in_header, major
 
 _SYSTEM_HEADERS = ("/usr/local/include", "/usr/include/x86_64-linux-gnu", "/usr/include")
 _GENERATIONS = {"Fermi": "20 21(20)", "Kepler": "30 35", "Maxwell": "50", "Pascal": "60 61"}
@@ -128,12 +128,15 @@ def architectures_of(flags: str) -> tuple[str, ...]:
 
 def _cmake_architectures(reader: Reader, folder: str, values: dict[str, str]) -> tuple[str, ...]:
     choice = values.get("CUDA_ARCH_NAME", "Auto")
+    script = reader.text(f"{folder}/cmake/Cuda.cmake")
     binary, ptx = _GENERATIONS.get(choice, ""), ""
     if choice == "Manual":
         binary, ptx = values.get("CUDA_ARCH_BIN", ""), values.get("CUDA_ARCH_PTX", "")
     elif choice == "All":
-        listed = re.search(r'set\(Caffe_known_gpu_archs "([^"]*)"', reader.text(f"{folder}/cmake/Cuda.cmake"))
+        listed = re.search(r'set\(Caffe_known_gpu_archs "([^"]*)"', script)
         binary = listed[1] if listed else ""
+    if 'string(REPLACE "21(20)" ""' in script and major(values.get("CUDA_VERSION") or "0") >= 9:
+        binary = re.sub(r"21\(20\)|\b20\b", "", binary)  # the script leaves Fermi out by itself
     return (
         *(f"sm_{sm}" for sm in re.findall(r"(?<![(\d])\d+", binary.replace(".", ""))),  # 21(20): sm_21 from compute_20
         *(f"compute_{sm}" for sm in re.findall(r"\d+", ptx.replace(".", ""))),

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from cudafix.frameworks.caffe.make_flags import TreeMakefile, option_values
 from cudafix.frameworks.caffe.makefiles import UNKNOWN, Makefile
-from cudafix.frameworks.caffe.outputs import PYCAFFE, STAMP, make_folders
+from cudafix.frameworks.caffe.outputs import PYCAFFE, make_folders
 from cudafix.frameworks.caffe.prerequisites import LIBRARIES, owner_of, title_of
 from cudafix.frameworks.caffe.search import Search, first_file, version_under
 from cudafix.frameworks.caffe.tree_build import TreeBuild, include_folder
@@ -41,7 +41,7 @@ class MakeBuild(TreeBuild):
         self._read_protoc(search)
         self._read_options(search, flags, linked)
         objects = make_folders(self.reader.text(self.config.path)).objects
-        self.inputs.is_unfinished = self.reader.text(f"{self.folder}/{objects}/{STAMP}").startswith("started")
+        self._read_stamp(f"{self.folder}/{objects}")
         return search
 
     def _paths(self, folders: Iterable[str]) -> list[str]:
@@ -92,7 +92,7 @@ class MakeBuild(TreeBuild):
         """Tell whether the configuration names another Python than the example does."""
         own, example = (Makefile(self.reader.text(f"{self.config.path}{end}"), {}) for end in ("", ".example"))
         names = ("PYTHON_INCLUDE", "PYTHON_LIBRARIES")
-        return any(own.words(name) not in ([], example.words(name)) for name in names)
+        return any(own.words(name) not in ([], [UNKNOWN], example.words(name)) for name in names)
 
     def _read_protoc(self, search: Search) -> None:
         """Note protoc's version, which is that of the headers in its prefix. Conda's often comes first on PATH."""

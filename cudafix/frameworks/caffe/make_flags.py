@@ -8,7 +8,7 @@ from cudafix.frameworks.caffe.makefiles import UNKNOWN, Makefile, split_argument
 from cudafix.frameworks.reading import Reader
 
 _PKG_CONFIG_FOLDERS = ("/usr/local/lib*/pkgconfig", "/usr/lib/*-linux-gnu/pkgconfig", "/usr/lib*/pkgconfig")
-_MOST_INCLUDED = 16
+_MOST_INCLUDED, _MOST_WORDS = 16, 500
 
 
 class TreeMakefile(Makefile):
@@ -60,6 +60,8 @@ class TreeMakefile(Makefile):
         return self._output_of(words)
 
     def _for_each(self, name: str, words: list[str], body: str) -> str:
+        if len(words) > _MOST_WORDS:
+            return UNKNOWN
         former = self._values.get(name, self._unassigned)
         results = []
         for word in words:
@@ -72,14 +74,17 @@ class TreeMakefile(Makefile):
         """Return what one of the few commands that are understood would print."""
         if command in (["uname"], ["uname", "-s"]):
             return "Linux"
+        folders: list[str] = []
+        if command and command[0].startswith("PKG_CONFIG_PATH="):
+            folders, command = command[0].partition("=")[2].split(":"), command[1:]
         if command[:1] == ["pkg-config"] and all(re.fullmatch(r"\w[\w.+-]*|--libs|--cflags", w) for w in command):
-            return self._pkg_config(command[1:])
+            return self._pkg_config(command[1:], folders)
         return UNKNOWN
 
-    def _pkg_config(self, arguments: list[str]) -> str:
+    def _pkg_config(self, arguments: list[str], first: list[str]) -> str:
         """It prints nothing if a package is unknown, as "opencv" is to OpenCV 4."""
         reader, printed = self._reader, []
-        folders = [*reader.path_list("PKG_CONFIG_PATH"), *_PKG_CONFIG_FOLDERS, "/usr/share/pkgconfig"]
+        folders = [*first, *reader.path_list("PKG_CONFIG_PATH"), *_PKG_CONFIG_FOLDERS, "/usr/share/pkgconfig"]
         for package in (word for word in arguments if not word.startswith("-")):
             paths = [path for folder in folders for path in reader.files.glob(f"{folder}/{package}.pc")]
             if not paths:

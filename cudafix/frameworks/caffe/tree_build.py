@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from cudafix.frameworks.caffe.outputs import STAMP
 from cudafix.frameworks.caffe.search import Search, version_under
 from cudafix.frameworks.caffe.sources import lacking_changes, opencv_changes
 from cudafix.frameworks.reading import Reader
@@ -32,6 +33,9 @@ class TreeBuild:
         opencv = next((each for each in self.inputs.prerequisites if each.name == "opencv"), None)
         if opencv and not 0 < major(opencv.version or "0") < 4:
             self.inputs.edits += opencv_changes(self.reader, sources, " ".join(flags))
+
+    def _read_stamp(self, objects: str) -> None:
+        self.inputs.is_unfinished = self.reader.text(f"{objects}/{STAMP}").startswith("started")
 
     def _file_with(self, text: str, names: Iterable[str]) -> str:
         """Return the first of the tree's build files that has this text outside a comment."""

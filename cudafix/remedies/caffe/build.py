@@ -142,7 +142,10 @@ def _without_a_toolkit(
         compiler=host_compiler(cuda, target, matrix) or "",
     )
     if not toolkit.conflicts:
-        yield from _rebuilding(context, finding, tree, options, reason, cuda, toolkit.steps)
+        tools = [
+            replace(step, reason=step.reason.replace("You asked for it.", "Caffe needs it.")) for step in toolkit.steps
+        ]
+        yield from _rebuilding(context, finding, tree, options, reason, cuda, tools)
     yield from toolkit.conflicts
 
 
