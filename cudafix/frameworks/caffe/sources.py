@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from cudafix.frameworks.caffe.changes import SOURCE_CHANGES
 from cudafix.frameworks.reading import Reader
@@ -37,8 +37,8 @@ def lacking_changes(reader: Reader, folder: str, system: str) -> Iterator[Source
                 yield SourceEdit(change.library, change.since, change.reason, name, tuple(replacements.items()))
 
 
-def opencv_changes(reader: Reader, folder: str, flags: str) -> Iterator[SourceEdit]:
-    """Yield the changes for OpenCV 4. A constant that a header of the tree or an option defines is left alone."""
+def opencv_code(reader: Reader, folder: str) -> dict[str, str]:
+    """Return the text, without comments, of each file that uses OpenCV, by its path within the tree."""
     names = [
         path.removeprefix(f"{folder}/")
         for place in _FOLDERS
@@ -46,7 +46,11 @@ def opencv_changes(reader: Reader, folder: str, flags: str) -> Iterator[SourceEd
         if path.endswith((".cpp", ".hpp", ".h", ".cu"))
     ]
     texts = {name: reader.text(f"{folder}/{name}") for name in names}
-    code = {name: re.sub(_COMMENT, "", text) for name, text in texts.items() if "CV_" in text or "_c.h" in text}
+    return {name: re.sub(_COMMENT, "", text) for name, text in texts.items() if "CV_" in text or "opencv2/" in text}
+
+
+def opencv_changes(code: Mapping[str, str], flags: str) -> Iterator[SourceEdit]:
+    """Yield the changes for OpenCV 4. A constant that a header of the tree or an option defines is left alone."""
     shared = "\n".join([flags, *(text for name, text in code.items() if name.endswith((".hpp", ".h")))])
     for name, text in code.items():
         replacements = _opencv_replacements(text, shared)

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
 from cudafix.frameworks.caffe.outputs import STAMP
 from cudafix.frameworks.caffe.search import Search, version_under
-from cudafix.frameworks.caffe.sources import lacking_changes, opencv_changes
+from cudafix.frameworks.caffe.sources import lacking_changes, opencv_changes, opencv_code
 from cudafix.frameworks.reading import Reader
 from cudafix.model.caffe_inputs import CaffeInputs, Prerequisite, SoughtFile
 from cudafix.model.toolchain import CaffeConfig
@@ -30,9 +32,24 @@ class TreeBuild:
     def _read_sources(self, sources: str, flags: Sequence[str]) -> None:
         self.inputs.sources = sources
         self.inputs.edits += lacking_changes(self.reader, sources, self.config.system)
-        opencv = next((each for each in self.inputs.prerequisites if each.name == "opencv"), None)
-        if opencv and not 0 < major(opencv.version or "0") < 4:
-            self.inputs.edits += opencv_changes(self.reader, sources, " ".join(flags))
+        for place, opencv in enumerate(self.inputs.prerequisites):
+            if opencv.name != "opencv":
+                continue
+            code = opencv_code(self.reader, sources)
+            if not opencv.version or major(opencv.version) >= 4:
+                self.inputs.edits += opencv_changes(code, " ".join(flags))
+            if any("opencv2/opencv.hpp" in text for name, text in code.items() if "/test/" not in name):
+                self.inputs.prerequisites[place] = replace(opencv, files=(*opencv.files, *self._lacking_module(opencv)))
+
+    def _lacking_module(self, opencv: Prerequisite) -> list[SoughtFile]:
+        """Return a header that opencv.hpp includes and that is absent. Debian packages each module apart."""
+        folder = include_folder(opencv.files[0]) if opencv.version else ""
+        if not folder:
+            return []
+        built = self.reader.text(f"{folder}/opencv2/opencv_modules.hpp")
+        included = re.findall(r'#ifdef (\w+)\s+#include "(\S+)"', self.reader.text(f"{folder}/opencv2/opencv.hpp"))
+        names = ["opencv2/opencv.hpp", *(name for macro, name in included if f"#define {macro}\n" in built)]
+        return [SoughtFile("header", name) for name in names if not self.reader.exists(f"{folder}/{name}")][:1]
 
     def _read_stamp(self, objects: str) -> None:
         self.inputs.is_unfinished = self.reader.text(f"{objects}/{STAMP}").startswith("started")

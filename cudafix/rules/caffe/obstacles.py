@@ -92,7 +92,9 @@ class _Forecast:
         return self.packaged.get(name, "") if self._is_absent(name) else self.used[name].version
 
     def _is_absent(self, name: str) -> bool:
-        return name in self.used and any(file.kind == "header" for file in self.used[name].absent)
+        """Tell whether none of a library is installed, as its chief header shows."""
+        files = self.used[name].files[:1] if name in self.used else ()
+        return any(file.kind == "header" and file in self.used[name].absent for file in files)
 
     def _once_installed(self, name: str, obstacle: Obstacle) -> Obstacle:
         return replace(obstacle, evidence="") if self._is_absent(name) else obstacle

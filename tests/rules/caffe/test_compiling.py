@@ -167,6 +167,16 @@ def test_a_forks_own_files_and_libraries_are_judged(debian):
     assert (debian / path).read_text() == guarded.replace("==", ">=").replace("CV_BGR2HSV", "cv::COLOR_BGR2HSV")
 
 
+def test_a_fork_that_includes_all_of_opencv_needs_every_module(debian):
+    tree(debian, io="#include <opencv2/opencv.hpp>\n")
+    debian.write(
+        "/usr/include/opencv4/opencv2/opencv.hpp", '#ifdef HAVE_OPENCV_ML\n#include "opencv2/ml.hpp"\n#endif\n'
+    )
+    assert debian.faults() == []
+    debian.write("/usr/include/opencv4/opencv2/opencv_modules.hpp", "#define HAVE_OPENCV_ML\n")
+    assert debian.plan().steps[0].action.names == ("libopencv-dev",)
+
+
 def test_a_library_with_no_known_package_is_left_to_the_user(debian):
     tree(debian, f"{WORKING}LIBRARIES += warpctc\n")
     assert "libwarpctc.so" in debian.said()
