@@ -9,9 +9,9 @@ PythonUse = Literal["layer", "built", "configured", "unasked", "off"]
 
 
 class SoughtFile(Struct, frozen=True, omit_defaults=True):
-    """A header, a library or a program that a build looks for."""
+    """A file that a build looks for."""
 
-    kind: Literal["header", "library", "program"]
+    kind: Literal["header", "library", "program", "package"]  # the last is a library's file for find_package
     name: str  # "hdf5.h"; "hdf5", for -lhdf5; "protoc"
     path: str = ""  # empty if the build does not find it
     elsewhere: str = ""  # then a folder that has it, which the build does not search

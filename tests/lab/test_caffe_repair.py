@@ -17,6 +17,17 @@ COMPILE = "-W src/caffe/util/io.cpp .build_release/src/caffe/util/io.o"
 LINK = "-W .build_release/tools/caffe.o .build_release/tools/caffe.bin"
 RELINK = f"-W .build_release/src/caffe/net.o {LINK}"
 PYCAFFE = "-W python/caffe/_caffe.cpp python/caffe/_caffe.so"
+SHORT_BUILD = """#!/bin/sh
+[ "$1" = --build ] || exec /usr/bin/cmake "$@"
+make -C "$2" caffeproto && make -C "$2/src/caffe" util/io.cpp.o
+"""
+
+
+def export_source(box, folder):
+    place = f"{box.root}{folder}"
+    export = f"mkdir {place}; git -C {built('caffe-source')}/caffe archive HEAD | tar xC {place}"
+    assert box.beside("sh", "-ec", export).status == 0
+    box.sh(f"chown -R ada: {folder}")
 
 
 @pytest.fixture(scope="module")
@@ -25,9 +36,8 @@ def debian(tmp_path_factory):
         pytest.skip("needs root, for a mount namespace")
     with CaffeRoot(tmp_path_factory.mktemp("caffe") / "sandbox") as box:
         box.sh("apt-get -qq install --no-install-recommends g++ make")  # as for anyone who has tried the build
-        export = f"mkdir {box.root}{TREE}; git -C {built('caffe-source')}/caffe archive HEAD | tar xC {box.root}{TREE}"
-        assert box.beside("sh", "-ec", export).status == 0
-        box.sh(f"cp {TREE}/Makefile.config.example {TREE}/Makefile.config; chown -R ada: {TREE}")
+        export_source(box, TREE)
+        box.said(f"cp {TREE}/Makefile.config.example {TREE}/Makefile.config")
         box.original = box.sh(SUMS)
         yield box
 
@@ -73,6 +83,25 @@ def test_check_predicts_what_make_then_says_and_explain_agrees(debian, damage, g
     assert faults(debian, "cudafix check --caffe .", copy) == [fault]
     assert debian.as_user(f"cd {copy}; make {goal} >make.log 2>&1").status == 2
     assert faults(debian, "cudafix explain make.log", copy)[0] == fault
+
+
+def test_a_cmake_tree_is_diagnosed_and_mended(debian):
+    """Of its build, only the file that needed both changes is compiled."""
+    folder = f"{HOME}/with-cmake"
+    export_source(debian, folder)
+    debian.sh("apt-get -qq install --no-install-recommends cmake")
+    (debian / "/usr/local/bin/cmake").write_text(SHORT_BUILD)
+    (debian / "/usr/local/bin/cmake").chmod(0o755)
+    configure = f"mkdir {folder}/build; cd {folder}/build; cmake -DCPU_ONLY=ON .. >cmake.log 2>&1"
+    assert debian.as_user(configure).status == 1
+    assert faults(debian, "cudafix explain build/cmake.log", folder) == [MISSING]
+    assert faults(debian, "cudafix check --caffe .", folder) == [SETTINGS, SOURCE, PYTHON]
+    debian.said(f"cudafix repair --caffe {folder} --yes")
+    assert (debian / f"{folder}/build/src/caffe/CMakeFiles/caffe.dir/util/io.cpp.o").exists()
+    assert (debian / f"{folder}/build/python/CMakeFiles/pycaffe.dir").exists()
+    assert faults(debian, "cudafix check --caffe .", folder) == []
+    debian.said("cudafix undo --yes")
+    assert faults(debian, "cudafix check --caffe .", folder) == [SETTINGS, SOURCE, PYTHON]
 
 
 def test_undo_restores_the_tree(debian):

@@ -1,5 +1,6 @@
 """Look for what CMake would build a tree with."""
 
+import glob
 import posixpath
 import re
 
@@ -7,8 +8,8 @@ from msgspec.structs import replace
 
 from cudafix.frameworks.caffe.config import cmake_values, is_true
 from cudafix.frameworks.caffe.prerequisites import LIBRARIES, Library
-from cudafix.frameworks.caffe.search import Search
-from cudafix.frameworks.caffe.tree_build import TreeBuild
+from cudafix.frameworks.caffe.search import Search, first_file
+from cudafix.frameworks.caffe.tree_build import TreeBuild, include_folder
 from cudafix.model.caffe_inputs import Prerequisite, SoughtFile
 
 _CMAKE_FILES = ("cmake/Dependencies.cmake", "cmake/ProtoBuf.cmake")
@@ -85,7 +86,18 @@ class CMakeBuild(TreeBuild):
         elif library.name == "opencv" and self._is_opencv_build(values.get("OpenCV_DIR", "")):
             self.inputs.doubts.append(f"only CMake can tell which OpenCV {values['OpenCV_DIR']} holds")
             return []
+        elif library.name == "opencv" and include_folder(files[0]).startswith("/usr/include"):
+            files.append(self._opencv_package(search, values))
         return [replace(file, path=f"{file.elsewhere}/{file.name}") if file.elsewhere else file for file in files]
+
+    def _opencv_package(self, search: Search, values: dict[str, str]) -> SoughtFile:
+        """Look for OpenCV's own CMake file, which Debian packages apart from the headers."""
+        name = "OpenCVConfig.cmake"
+        folders = [source.get("OpenCV_DIR", "") for source in (values, self.reader.variables)]
+        for folder in map(glob.escape, search.libraries):
+            for pattern in (f"{folder}/cmake/[Oo]pen[Cc][Vv]*", f"{posixpath.dirname(folder)}/share/[Oo]pen[Cc][Vv]*"):
+                folders += self.reader.files.glob(pattern)
+        return SoughtFile("package", name, first_file(self.reader, filter(posixpath.isabs, folders), name))
 
     def _is_opencv_build(self, folder: str) -> bool:
         """Tell whether this is where OpenCV was compiled. Its headers are then with its sources."""

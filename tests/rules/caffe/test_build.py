@@ -133,7 +133,7 @@ def test_a_file_that_make_cannot_read_is_a_skipped_check_and_is_not_overwritten(
 
 def test_plan_caffe_writes_a_configuration_that_passes_the_rules(cuda_11_machine):
     caffe(cuda_11_machine, f"# CPU_ONLY := 1\n{HOME}{SHIPPED}", file="Makefile.config.example")
-    (write,) = (step for step in cuda_11_machine.steps("caffe") if step["undo"] == "exact")
+    (write,) = (step for step in cuda_11_machine.steps("caffe") if step["title"].startswith("Configure Caffe"))
     cuda_11_machine.write(CONFIG, write["commands"][-1][-2])
     assert TURING in (cuda_11_machine / CONFIG).read_text()
     assert cuda_11_machine.faults() == []

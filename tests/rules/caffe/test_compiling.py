@@ -242,6 +242,11 @@ def test_a_cmake_tree_needs_no_folders_but_the_same_source(debian):
     assert {"BLAS:STRING=Open", "python_version:STRING=3"} <= set((debian / CACHE).read_text().split())
 
 
+def test_cmake_needs_opencvs_own_file_besides_its_headers(debian):
+    tree(debian, f"{FOR_CPU}BLAS:STRING=Open\n").remove(f"{LIB}/cmake/opencv4/OpenCVConfig.cmake")
+    assert debian.plan().steps[0].action.names == ("libopencv-dev",)
+
+
 def test_cmake_finds_a_library_in_a_prefix_that_it_was_given(debian):
     debian.remove("/usr/include/hdf5/serial/hdf5.h")
     tree(debian, f"{FOR_CPU}BLAS:STRING=Open\n")

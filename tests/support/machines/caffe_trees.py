@@ -92,6 +92,7 @@ def opencv(machine, folder="/usr/include/opencv4", **version):
 def development_packages(machine):
     protobuf(machine)
     opencv(machine, MAJOR=4, MINOR=6)
+    machine.write(f"{LIB}/cmake/opencv4/OpenCVConfig.cmake", "")
     machine.write("/usr/include/boost/version.hpp", "#define BOOST_VERSION 107400\n")
     headers = "boost/shared_ptr.hpp boost/python.hpp glog/logging.h hdf5/serial/hdf5.h cblas.h python3.11/Python.h"
     for header in headers.split():
