@@ -24,19 +24,20 @@ class FetchSource(TreeAction, frozen=True):
     address: str
     commit: str
     tree: str  # git's hash of the commit's files. A mirror that was made from an archive has them under another commit
+    git: str = "git"  # the program
 
-    def git(self, folder: str) -> tuple[Command, Command, Command, Command]:
-        """Return the commands that start a repository, fetch the commit or else the mirror's head, and check it out."""
-        fetch = ["git", "-C", folder, "fetch", "--depth=1", "--no-tags", "--", self.address]
-        checkout = ["git", "-C", folder, "-c", "core.autocrlf=false", "checkout", "--quiet", "--detach", "FETCH_HEAD"]
-        return ["git", "init", "--quiet", folder], [*fetch, self.commit], [*fetch, "HEAD"], checkout
+    def git_arguments(self) -> tuple[Command, Command, Command]:
+        """Return git's arguments that fetch the commit, that fetch the mirror's head instead, and that check out."""
+        fetch = ["fetch", "--depth=1", "--no-tags", "--", self.address]
+        checkout = ["-c", "core.autocrlf=false", "checkout", "--quiet", "--detach", "FETCH_HEAD"]
+        return [*fetch, self.commit], [*fetch, "HEAD"], checkout
 
     def commands(self, root: str) -> list[Command]:
-        start, fetch, fetch_head, checkout = self.git(".")
+        git = f'{shlex.quote(self.git)} -C "$0"'
+        fetch, fetch_head, checkout = (f"{git} {shlex.join(words)}" for words in self.git_arguments())
         script = (
-            f'[ ! -e "$0/Makefile" ] || exit 0; mkdir -p "$0" && cd "$0" && {shlex.join(start)}'
-            f" && {{ {shlex.join(fetch)} || {shlex.join(fetch_head)}; }}"
-            f' && [ "$(git rev-parse "FETCH_HEAD^{{tree}}")" = {self.tree} ] && {shlex.join(checkout)}'
+            f'[ ! -e "$0/Makefile" ] || exit 0; mkdir -p "$0" && {git} init --quiet && {{ {fetch} || {fetch_head}; }}'
+            f' && [ "$({git} rev-parse "FETCH_HEAD^{{tree}}")" = {self.tree} ] && {checkout}'
         )
         return [inside(root, ["sh", "-c", script, self.folder])]
 
@@ -48,6 +49,7 @@ class RemoveSource(TreeAction, frozen=True):
     """Undo a fetch: delete the files that it checked out, unless they have been changed."""
 
     tree: str
+    git: str = "git"
 
 
 class EditSource(Action, frozen=True):

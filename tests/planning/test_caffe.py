@@ -94,6 +94,7 @@ def test_conda_forge_gives_everything_with_no_root(specs, os):
     (create,) = of_kind(plan, CondaPackages)
     assert {"cuda-nvcc=12.4", "gxx=12", "libprotobuf=3.21"} <= set(create.specs)
     assert {step.privilege for step in plan.steps} == {"user"}
+    assert "git" in create.specs and of_kind(plan, FetchSource)[0].git == "./caffe-env/bin/git"
 
 
 def test_other_packages_go_into_the_same_environment():
@@ -172,3 +173,13 @@ def test_only_the_missing_packages_are_installed(equipped):
     equipped.remove("/usr/include/lmdb.h")
     (install,) = of_kind(equipped.plan(specs=("caffe[cpu]",)), SystemPackages)
     assert install.names == ("liblmdb-dev",)
+
+
+def test_a_folder_in_the_way_is_a_conflict_and_a_tree_there_is_used(equipped):
+    folder = of_kind(equipped.plan(specs=("caffe",)), FetchSource)[0].folder
+    equipped.write(f"{folder}/notes.txt", "")
+    assert "in the way" in equipped.plan(specs=("caffe",)).conflicts[0]
+    for name in ("Makefile", "include/caffe/caffe.hpp"):
+        equipped.write(f"{folder}/{name}", "")
+    plan = inspect_and_plan(equipped.request(specs=("caffe",))).plan
+    assert not of_kind(plan, FetchSource) and of_kind(plan, BuildCaffe)[0].folder == folder

@@ -14,7 +14,7 @@ from cudafix.execution.runner import CommandRunner
 from cudafix.frameworks.caffe.outputs import PYCAFFE, STAMP, MakeFolders, make_folders, stamp_text
 from cudafix.model.errors import StepFailed
 
-_PYTHON_OUTPUTS = (PYCAFFE, "python/caffe/_caffe.d", "python/caffe/proto/caffe_pb2.py")
+_PYTHON_OUTPUTS = (PYCAFFE, "python/caffe/proto/caffe_pb2.py")
 _EMPTY_OUTPUTS = ("distribute/bin", "distribute/lib", "distribute", "python/caffe/proto")
 _PROTO_PACKAGE = "python/caffe/proto/__init__.py"
 _ALL_KEPT = "all-kept"  # among the kept outputs. Only while it is there are those in the tree the new build's
@@ -81,7 +81,8 @@ def _write_stamp(runner: CommandRunner, folder: str, objects: str, text: str) ->
 
 def _drop_cut_off_files(tree: Tree, folder: str, objects: str) -> None:
     """Delete what a compiler may have been writing when it was killed, which make would take for finished."""
-    paths = [*tree.descendants(tree.real_folder(objects)), tree.resolve(f"{folder}/{PYCAFFE}")]
+    paths = [tree.resolve(f"{folder}/{name}") for name in _PYTHON_OUTPUTS]
+    paths += tree.descendants(tree.real_folder(objects))
     files = {path: entry for path in paths if (entry := tree.entry(path)) and entry.kind == "file"}
     newest = max(entry.modified_ns for entry in files.values())
     for path, entry in files.items():

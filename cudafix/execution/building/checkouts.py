@@ -20,7 +20,7 @@ def fetch_source(action: FetchSource, runner: CommandRunner, executor: Executor)
     with runner.tree(folder) as tree:
         if tree.entry(tree.resolve(folder)):
             raise StepFailed(f"{folder} exists already. Move it away, or run cudafix in another folder")
-    executor.on_undo(f"remove Caffe's source in {folder}", RemoveSource(folder, action.tree))
+    executor.on_undo(f"remove Caffe's source in {folder}", RemoveSource(folder, action.tree, action.git))
     with runner.tree(folder) as tree:
         delete(tree, partial)
     try:
@@ -33,11 +33,12 @@ def fetch_source(action: FetchSource, runner: CommandRunner, executor: Executor)
 
 
 def _check_out(action: FetchSource, folder: str, runner: CommandRunner) -> None:
-    def run(command: list[str]) -> None:
+    def run(arguments: list[str], within: str = folder) -> None:
+        command = [action.git, "-C", within, *arguments]
         runner.run(command, owner_of=action.folder, variables=_GIT_VARIABLES, may_interrupt=True)
 
-    start, fetch, fetch_head, checkout = action.git(folder)
-    run(start)
+    fetch, fetch_head, checkout = action.git_arguments()
+    run(["init", "--quiet", folder], within="/")
     try:
         run(fetch)
     except StepFailed:
@@ -45,7 +46,7 @@ def _check_out(action: FetchSource, folder: str, runner: CommandRunner) -> None:
             run(fetch_head)
         except StepFailed as error:
             raise StepFailed(f"{error}\nTo fetch it elsewhere, set CUDAFIX_CAFFE_MIRROR to a git address.") from None
-    if _git(runner, folder, "rev-parse", "FETCH_HEAD^{tree}").strip() != action.tree:
+    if _ask(action.git, runner, folder, "rev-parse", "FETCH_HEAD^{tree}").strip() != action.tree:
         raise StepFailed(
             f"{action.address} does not hold the files of commit {action.commit[:7]}. "
             "To build other sources, clone them and add --caffe DIR"
@@ -60,12 +61,12 @@ def remove_source(action: RemoveSource, runner: CommandRunner) -> None:
         delete(tree, partial)
         if not tree.is_folder(tree.resolve(f"{folder}/.git")):
             return
-    is_same_commit = _git(runner, folder, "rev-parse", "HEAD^{tree}").strip() == action.tree
+    is_same_commit = _ask(action.git, runner, folder, "rev-parse", "HEAD^{tree}").strip() == action.tree
     # Deleted files do not count: an undo that was killed leaves some.
-    edited = _git(runner, folder, "diff", "--name-only", "--diff-filter=d", "HEAD")
-    if edited or not is_same_commit or _git(runner, folder, "for-each-ref"):
+    edited = _ask(action.git, runner, folder, "diff", "--name-only", "--diff-filter=d", "HEAD")
+    if edited or not is_same_commit or _ask(action.git, runner, folder, "for-each-ref"):
         raise StepFailed("it has edits, branches or commits of yours. Delete it yourself if you no longer need them")
-    names = _git(runner, folder, "ls-files", "-z").split("\0")[:-1]
+    names = _ask(action.git, runner, folder, "ls-files", "-z").split("\0")[:-1]
     with runner.tree(folder) as tree:
         top = tree.real_folder(folder)
         paths = [os.path.join(top, name) for name in names]
@@ -104,8 +105,8 @@ def _partial(folder: str) -> str:
     return os.path.join(parent, f".{name}.cudafix-partial")
 
 
-def _git(runner: CommandRunner, folder: str, *words: str) -> str:
-    finished = runner.capture(["git", "-C", folder, *words], owner_of=folder)
+def _ask(git: str, runner: CommandRunner, folder: str, *words: str) -> str:
+    finished = runner.capture([git, "-C", folder, *words], owner_of=folder)
     if finished.problem:
         raise StepFailed(f"git {words[0]} {finished.problem} in {folder}")
     return finished.output

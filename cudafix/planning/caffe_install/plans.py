@@ -113,11 +113,18 @@ def _obstacle(plan: Plan, planner: CaffePlanner) -> str:
         special = _SPECIAL_TO_MAKE.search(path)
         if special:
             return f"Caffe's Makefile cannot take the {special[0]!r} in {path}. Use a folder whose path has none."
-    if tree and not tree.config and planner.context:
-        with suppress(Unknown):
-            if planner.context.files.lstat(f"{tree.folder}/Makefile.config"):
-                return f"make cannot read {tree.folder}/Makefile.config. Move it away, and cudafix writes a new one."
+    folder, context = planner.folder, planner.context
+    if tree and not tree.config and _exists(context, f"{folder}/Makefile.config"):
+        return f"make cannot read {folder}/Makefile.config. Move it away, and cudafix writes a new one."
+    if not tree and _exists(context, folder) and not _exists(context, f"{folder}/include/caffe/caffe.hpp"):
+        return f"{folder} is in the way, and holds no Caffe. Move it away, or run cudafix in another folder."
     return ""
+
+
+def _exists(context: CheckContext | None, path: str) -> bool:
+    with suppress(Unknown):
+        return context is not None and context.files.lstat(path) is not None
+    return False
 
 
 def _all_steps(plan: Plan, planner: CaffePlanner) -> tuple[Step, ...]:

@@ -75,7 +75,15 @@ def _takes_conda(specs: Sequence[Spec], target: Target, matrix: Matrix, context:
     # The distribution's Boost.Python serves only its own Python.
     if not system_libraries(target, matrix) or not _admits(specs, target, target.system.python):
         return True
-    return bool(target.rootless_home) and not all(is_present(context, each.path) for each in DEPENDENCIES)
+    return bool(target.rootless_home) and _needs_root(specs, target, context)
+
+
+def _needs_root(specs: Sequence[Spec], target: Target, context: CheckContext | None) -> bool:
+    """Whether the system lacks something that a build with its own libraries takes."""
+    if target.gpus and "cpu" not in caffe_extras(specs) and not any(toolkit.nvcc for toolkit in target.toolkits):
+        return True
+    paths = [*(each.path for each in DEPENDENCIES), "/usr/bin/git", "/usr/lib/python3*/ensurepip/__init__.py"]
+    return not all(is_present(context, path) for path in paths)
 
 
 def _admits(specs: Sequence[Spec], target: Target, python: str) -> bool:

@@ -15,7 +15,7 @@ from cudafix.actions.build_settings import BuildSettings
 from cudafix.actions.caffe import FetchSource, LinkCaffe
 from cudafix.actions.environments import CreateVenv
 from cudafix.actions.files import WriteText
-from cudafix.actions.packages import CondaPackages, SystemPackages
+from cudafix.actions.packages import CondaPackages, PythonPackages, SystemPackages
 from cudafix.actions.plan import Step
 from cudafix.frameworks.caffe.changes import changes_for
 from cudafix.frameworks.caffe.config import cmake_values
@@ -67,17 +67,18 @@ class CaffePlanner:
         """Return the steps before the build. Those that can do without root's come first."""
         source = [*self._fetch_steps(), *self._edit_steps(), *self._config_steps()]
         if self.route.is_conda:
-            return [*self._conda_steps(), *self._pip_steps(), *source]
+            packages = [*self._conda_steps(), *self._pip_steps()]
+            return [*packages, *source] if self._lacks_git else [*source, *packages]
         python = [*self._venv_steps(), *self._pip_steps()]
         early, late = (python, []) if self._can_make_venv else ([], python)
-        if self.tree or self._has("/usr/bin/git"):
+        if not self._lacks_git:
             return [*source, *early, *self._system_steps(), *late]
         return [*early, *self._system_steps(), *source, *late]
 
     def building_steps(self, earlier: Sequence[Step]) -> list[Step]:
         """Return the build, unless it is up to date and no earlier step changes that, and the links to it."""
         links = self._link_steps()
-        if not earlier and self._is_built():
+        if not any(map(_outdates_build, earlier)) and self._is_built():
             return links
         settings = BuildSettings(
             cuda_home=self.nvcc.home if self.nvcc else "",
@@ -92,10 +93,16 @@ class CaffePlanner:
 
     # The source
 
+    @property
+    def _lacks_git(self) -> bool:
+        return not self.tree and not self._has("/usr/bin/git")
+
     def _fetch_steps(self) -> list[Step]:
         if self.tree:
             return []
         action = FetchSource(self.folder, f"https://github.com/{self.row.repository}", self.row.commit, self.row.tree)
+        if self.route.is_conda and self._lacks_git:
+            action = replace(action, git=f"{self.environment.prefix}/bin/git")
         reason = "The build stays in that folder. To build a tree of your own, add --caffe DIR."
         title = f"Fetch Caffe's source into {self.folder}"
         return [Step(title=title, reason=reason, action=action, privilege=self._privilege)]
@@ -199,7 +206,7 @@ class CaffePlanner:
         names = [each.deb for each in self._dependencies if not self._has(each.path)]
         if numbers(self.route.libraries.boost) >= (1, 89):  # which has no such library
             names = [name for name in names if name != "libboost-system-dev"]
-        if not self.tree and not self._has("/usr/bin/git"):
+        if self._lacks_git:
             names += ["git", "ca-certificates"]
         if not self._can_make_venv:
             names.append(self.target.distro.venv_package)
@@ -219,7 +226,8 @@ class CaffePlanner:
         libraries = self.route.libraries
         versions = {"protobuf": libraries.protobuf, "opencv": libraries.opencv, "boost": libraries.boost}
         limit = self.matrix.compiler_limit(self.nvcc.cuda) if self.nvcc else ""
-        specs = [f"gxx={min(_CONDA_GCC, limit or _CONDA_GCC, key=numbers)}", "git", *PYTHON_PACKAGES]
+        specs = [f"gxx={min(_CONDA_GCC, limit or _CONDA_GCC, key=numbers)}", *PYTHON_PACKAGES]
+        specs += ["git"] if self._lacks_git else []
         specs += [each.conda.format(**versions) for each in self._dependencies if each.conda]
         for step in self.nvcc.steps if self.nvcc else ():
             if isinstance(step.action, CondaPackages):
@@ -312,3 +320,8 @@ class CaffePlanner:
             entry = self.context.files.lstat(path) if self.context else None
             return entry.target if entry else ""
         return ""
+
+
+def _outdates_build(step: Step) -> bool:
+    """Of the Python packages, only NumPy is compiled against."""
+    return not isinstance(step.action, PythonPackages) or "numpy" in step.action.requirements
