@@ -18,7 +18,7 @@ HOME = "/home/ada"
 
 _CACHING = """#!/bin/sh
 export CCACHE_DIR=/var/cache/ccache CCACHE_UMASK=000 CCACHE_NOHASHDIR=1 CCACHE_COMPILERCHECK=content LANG=C.UTF-8
-unset LC_ALL
+unset LC_ALL LC_CTYPE
 """
 # Caffe's Makefile puts its -O2 after CXXFLAGS, so only a wrapper can turn optimisation off.
 _COMPILER = _CACHING + 'exec ccache /usr/bin/g++ "$@" -O0\n'
