@@ -28,4 +28,5 @@ class Suse(Distro, frozen=True):
         return (f"python{python.replace('.', '')}-devel",)
 
     def add_repository_command(self, address: str) -> tuple[str, ...]:
-        return ("zypper", "addrepo", address)
+        # The others have priority 99, which wins whatever the versions. So the driver keeps its source.
+        return ("zypper", "addrepo", "--priority", "100", address)

@@ -14,15 +14,20 @@ from cudafix.actions.nvidia import AddRepository, UnpackArchives
 from cudafix.actions.packages import CondaPackages, SystemPackages
 from cudafix.actions.plan import Step
 from cudafix.actions.projects import SyncProject
+from cudafix.actions.runfile import RemoveRunfile
 from cudafix.actions.system import RefreshCache
 from cudafix.exports.script_helpers import helpers_for
+from cudafix.model.driver_packages import companion_stem, is_core
 from cudafix.model.files import Entry
 from cudafix.model.package_managers import MANAGERS
 from cudafix.model.secrets import redact
+from cudafix.model.versions import major
 from cudafix.ui.page import printable
 from cudafix.ui.plans import shown_commands
 
 _HAS_PACKAGE = {"dpkg": "apt_has", "rpm": "rpm_has"}  # the helper that asks each database
+# What lists the versions that a package can be had in. dnf's hold takes effect only if the branch is among them.
+_VERSIONS = {"apt": ["apt-cache", "policy"], "dnf": ["dnf", "--quiet", "repoquery", "--qf", r"%{version}\n"]}
 
 
 def shell_script(steps: Sequence[Step], root: str, notes: Sequence[str] = ()) -> str:
@@ -35,10 +40,14 @@ def shell_script(steps: Sequence[Step], root: str, notes: Sequence[str] = ()) ->
             body += [f"#   {printable(shlex.join(command))}" for command in shown_commands(step, steps, root)]
             body.append(f"printf 'Left for you: %s\\n' {quoted(printable(redact(step.title)))}")
             continue
-        refresh = step.action.refresh_command if isinstance(step.action, SystemPackages) else []
+        driver = _driver_at_stake(step, steps[number:])
+        packages = driver or step.action
+        refresh = packages.refresh_command if isinstance(packages, SystemPackages) else []
         if refresh and not has_refreshed:
             body.append(f"as_root {joined(inside(root, refresh))} || echo 'The lists may be old.' >&2")
             has_refreshed = True
+        if driver:
+            body += _driver_checks(driver, root, is_next=driver is step.action)
         body += _guarded(step, number, root)
     head = [
         "#!/bin/sh",
@@ -84,6 +93,27 @@ def _printf_escape(byte: int) -> str:
     if 32 <= byte < 127 and chr(byte) not in "%\\'-":
         return chr(byte)
     return f"\\{byte:03o}"
+
+
+def _driver_at_stake(step: Step, later: Sequence[Step]) -> SystemPackages | None:
+    """Return the installation of a driver that a step carries out, or makes way for."""
+    action = step.action
+    makes_way = isinstance(action, RemoveRunfile) or (isinstance(action, SystemPackages) and action.verb == "remove")
+    coming = [each.action for each in (later if makes_way else [step]) if not each.manual]
+    return next((each for each in coming if isinstance(each, SystemPackages) and each.driver), None)
+
+
+def _driver_checks(install: SystemPackages, root: str, *, is_next: bool) -> list[str]:
+    """Return the lines that stop the script unless the planned driver can be had."""
+    if install.offline or install.manager not in _VERSIONS:
+        return []
+    branch, query = major(install.driver), joined(inside(root, _VERSIONS[install.manager]))
+    # A name that holds a whole version cannot be given another, and one that ends in a hyphen is to be removed.
+    names = [name for name in install.names if "." not in name and not name.endswith("-")]
+    lines = [f"offered {branch} {quoted(name)} {query}" for name in names if is_core(name) or companion_stem(name)]
+    if is_next and install.manager == "apt":
+        lines.append(f"no_other_branch {branch} {joined(inside(root, install.command('--simulate')))}")
+    return lines
 
 
 def _guarded(step: Step, number: int, root: str) -> list[str]:

@@ -2,17 +2,17 @@
 
 import re
 
+from cudafix.model.driver_packages import CORE_PATTERN
 from cudafix.model.libraries import GPU_LIBRARY_PATTERN
 
-# Python's pattern, as a POSIX one.
-_GPU_LIBRARY = (
-    GPU_LIBRARY_PATTERN.replace("(?:", "(")
-    .replace(r"[\w-]", "[A-Za-z0-9_-]")
-    .replace(r"\w", "[A-Za-z0-9_]")
-    .replace(r"\d", "[0-9]")
-)
 
-_HELPERS = r"""as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
+def _as_posix(pattern: str) -> str:
+    """Return one of Python's patterns as grep -E reads it."""
+    pattern = pattern.replace("(?:", "(").replace(r"[\w-]", "[A-Za-z0-9_-]")
+    return pattern.replace(r"\w", "[A-Za-z0-9_]").replace(r"\d", "[0-9]")
+
+
+_TEXT = r"""as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
 
 as_user() { "$@"; }
 
@@ -50,6 +50,22 @@ rpm_has() {  # ROOT NAME...
 has_repository() {  # ROOT LOCATION: two entries for one repository break updates
     cat "$1"/etc/apt/sources.list "$1"/etc/apt/sources.list.d/*.list "$1"/etc/apt/sources.list.d/*.sources \
         "$1"/etc/yum.repos.d/*.repo 2>/dev/null | sed "s/#.*//; s|[$]basearch|${2##*/}|" | grep -qF "$2"
+}
+
+offered() {  # BRANCH NAME COMMAND...: stops unless the command lists a version of that branch
+    branch=$1 name=$2; shift 2
+    as_root env LC_ALL=C "$@" "$name" | grep -Eq "^( +Candidate: )?([0-9]+:)?${branch}[.]" && return
+    printf 'The repositories do not offer %s of driver %s. Plan again.\n' "$name" "$branch" >&2
+    exit 1
+}
+
+no_other_branch() {  # BRANCH COMMAND...: stops if apt's simulation brings a part of another driver
+    branch=$1; shift
+    simulated=$(as_root env LC_ALL=C "$@")
+    others=$(printf '%s\n' "$simulated" | sed -n 's/^Inst \([^ :]*\)[^(]*(\([0-9]*:\)*\([^ ]*\).*/\1 \3/p' |
+        grep -E '^(DRIVER_PACKAGE) [0-9]{3}[.]' | grep -v " ${branch}[.]") || return 0
+    printf 'The plan is for driver %s, but apt would install:\n%s\n' "$branch" "$others" >&2
+    exit 1
 }
 
 keep() {  # RUNNER NUMBER PATH
@@ -106,7 +122,12 @@ refresh_cache() {  # RUNNER NUMBER ROOT COMMAND...: the cache is the whole syste
         keep "$runner" "$number" "$cache"
     fi
     "$runner" mv -f "$cache.cudafix" "$cache"
-}""".replace("GPU_LIBRARY", _GPU_LIBRARY).split("\n\n")
+}"""
+_HELPERS = (
+    _TEXT.replace("GPU_LIBRARY", _as_posix(GPU_LIBRARY_PATTERN))
+    .replace("DRIVER_PACKAGE", _as_posix(CORE_PATTERN))
+    .split("\n\n")
+)
 
 
 def helpers_for(body: str) -> list[str]:

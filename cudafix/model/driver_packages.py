@@ -9,7 +9,7 @@ NVIDIAS_OWN = r"cuda-drivers.*|nvidia-driver-(pinning-.*|cuda.*)|nvidia-open(-\d
 FABRIC_MANAGER = "nvidia-fabricmanager"
 
 # The metapackages, the kernel module and libcuda. Tools such as nvidia-settings serve several branches.
-_CORE = (
+CORE_PATTERN = (
     r"nvidia-((tesla|legacy)-\w+-)?driver(-\d.*|-open|-cuda|-cuda-libs)?|(nvidia-open|cuda-drivers|nvidia)-\d+"
     r"|nvidia-open|cuda-drivers|nvidia-(headless|utils|dkms).*|nvidia-.*kernel.*-dkms|kmod-nvidia.*"
     r"|libcuda1.*|libnvidia-.*-cuda1|libnvidia-compute.*"
@@ -25,7 +25,7 @@ _COMPANION = r"(nvidia-fabric-?manager(?:-dev|-devel)?|libnvidia-nscq|nvidia-ime
 
 def is_core(name: str) -> bool:
     """Whether a package's version is always that of the driver which it belongs to."""
-    return bool(re.fullmatch(_CORE, re.split(r"[:=]|\.i686", name)[0]))
+    return bool(re.fullmatch(CORE_PATTERN, re.split(r"[:=]|\.i686", name)[0]))
 
 
 def is_part(name: str) -> bool:

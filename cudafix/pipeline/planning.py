@@ -16,7 +16,7 @@ from cudafix.model.notes import Note
 from cudafix.model.request import Request
 from cudafix.model.snapshot import UNREACHABLE
 from cudafix.pipeline import inspection
-from cudafix.planning.driver_guard import guard_driver
+from cudafix.planning.driver_guard import guard_described_driver, guard_driver
 from cudafix.planning.host_adaptation import from_folder
 from cudafix.planning.mirror import from_mirror
 from cudafix.planning.sources import is_listed
@@ -53,6 +53,8 @@ def inspect_and_plan(request: Request) -> Planned:
         raise UsageError("--from and --os each name a machine.", "Give one of them.")
     context = None if request.os else inspection.inspect_machine(request)
     plan = make_plan(request, context)
+    if not context and not plan.conflicts:  # not in make_plan, which also plans images
+        plan = replace(plan, steps=guard_described_driver(plan.steps, _matrix_and_target(request, None)[1]))
     prefix = new_environment_of(plan) if request.is_for_stack and not request.from_file else ""
     if context and _is_an_environment(prefix, context):
         request = replace(request, python=prefix)

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from cudafix.actions.files import WriteText
 from cudafix.actions.nvidia import AddRepository, HoldBranch
 from cudafix.actions.packages import SystemPackages
-from cudafix.actions.plan import Step
-from cudafix.distros import distro_of
+from cudafix.actions.plan import Step, in_order
 from cudafix.loader.files import Files
 from cudafix.model.errors import Unknown
 from cudafix.planning.targets import target_for
 from cudafix.rules.context import CheckContext
 from cudafix.solver.drivers import is_packaged
+from cudafix.solver.target import Target
 
 APT_GUARD = "/etc/apt/preferences.d/cudafix-keep-driver"
 # For a package, apt takes the first stanza that names it. These outrank the keyring's "Package: *".
@@ -42,18 +42,44 @@ def guard_driver(steps: Sequence[Step], context: CheckContext) -> tuple[Step, ..
     installs = [step for step in steps if isinstance(step.action, SystemPackages) and step.action.driver]
     from_nvidia = [step for step in installs if isinstance(step.action, SystemPackages) and step.action.from_nvidia]
     if from_nvidia:
-        first = next(step for step in steps if step.fixes == from_nvidia[0].fixes and _is_for_packages(step))
-        place = steps.index(first)
-        return (*steps[:place], *_lifting_steps(first, context.files), *steps[place:])
+        return _opening_repository(steps, from_nvidia[0], context)
     guarded = []
     for step in steps:
         if step in installs and _is_outranked(step, context):
-            guarded += _apt_guard(step, context)
+            guarded += _apt_guard(step, context.files)
         if isinstance(step.action, AddRepository) and (installs or _has_driver(context)):
-            guarded += _guarded(step, step.action, context)
+            guarded += _guarded(step, step.action, target_for(context), context.files)
         else:
             guarded.append(step)
     return tuple(guarded)
+
+
+def guard_described_driver(steps: Sequence[Step], target: Target) -> tuple[Step, ...]:
+    """Do the same for a machine that --os describes. It lacks the repository, so its driver is from elsewhere."""
+    if target.wsl or any(isinstance(step.action, SystemPackages) and step.action.from_nvidia for step in steps):
+        return tuple(steps)
+    guarded = []
+    for step in steps:
+        guarded += _guarded(step, step.action, target, None) if isinstance(step.action, AddRepository) else [step]
+    return tuple(guarded)
+
+
+def _opening_repository(steps: Sequence[Step], install: Step, context: CheckContext) -> tuple[Step, ...]:
+    """Lift the guard before a driver from NVIDIA. While that driver waits, so does all that prepares for it.
+
+    With the repository added or the branch chosen, the next upgrade would replace the driver unasked.
+    """
+    waits = install.blocked and _has_driver(context)
+    end = steps.index(install)
+    opened: list[Step] = []
+    is_lifted = False
+    for place, step in enumerate(steps):
+        if place <= end and step.fixes == install.fixes and _is_for_packages(step):
+            step = replace(step, blocked=step.blocked or waits)
+            opened += [] if is_lifted else _lifting_steps(step, context.files)
+            is_lifted = True
+        opened.append(step)
+    return in_order(opened) if waits else tuple(opened)
 
 
 def _is_for_packages(step: Step) -> bool:
@@ -72,21 +98,21 @@ def _is_outranked(install: Step, context: CheckContext) -> bool:
     return is_signed and any(package.name == "cuda-keyring" for package in context.snapshot.packages)
 
 
-def _apt_guard(following: Step, context: CheckContext) -> list[Step]:
-    if _text(context.files, APT_GUARD) == _APT_GUARD_TEXT:
+def _apt_guard(following: Step, files: Files | None) -> list[Step]:
+    if files and _text(files, APT_GUARD) == _APT_GUARD_TEXT:
         return []
     title = "Keep apt from taking the driver from NVIDIA's repository"
     reason = "Otherwise the next upgrade would replace the driver, or mix two sources' packages."
-    return [_like(following, title, reason, _write(context.files, APT_GUARD, _APT_GUARD_TEXT))]
+    return [_like(following, title, reason, _write(files, APT_GUARD, _APT_GUARD_TEXT))]
 
 
-def _guarded(step: Step, action: AddRepository, context: CheckContext) -> list[Step]:
+def _guarded(step: Step, action: AddRepository, target: Target, files: Files | None) -> list[Step]:
     """Return the steps that add the repository without its driver packages."""
     if action.uses_keyring:
-        return [*_apt_guard(step, context), step]
+        return [*_apt_guard(step, files), step]
     reason = f"{step.reason} Its driver packages are excluded, so that no upgrade mixes them into this driver."
     steps = [replace(step, reason=reason, action=replace(action, excludes=_DNF_EXCLUDES))]
-    if distro_of(context.snapshot.system, context.matrix).system.branch_hold == "stream":
+    if target.system.branch_hold == "stream":
         reason = "Its default stream would hide the updates of this driver's packages."
         steps.append(_like(step, "Disable NVIDIA's driver module", reason, HoldBranch(0, "none")))
     return steps
@@ -118,7 +144,8 @@ def _text(files: Files, path: str) -> str:
     return ""
 
 
-def _write(files: Files, path: str, text: str) -> WriteText:
-    with suppress(Unknown):
-        return WriteText.over(files, path, text)
+def _write(files: Files | None, path: str, text: str) -> WriteText:
+    if files:
+        with suppress(Unknown):
+            return WriteText.over(files, path, text)
     return WriteText(path, None, text, tuple(f"+ {line}" for line in text.splitlines()))

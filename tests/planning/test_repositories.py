@@ -129,3 +129,25 @@ def test_the_names_that_a_package_has_had():
 def test_tools_that_serve_several_branches_do_not_tell_the_drivers_version():
     assert all(map(is_core, ("libcuda1:i386", "nvidia-tesla-470-driver", "kmod-nvidia-open-dkms", "nvidia-open")))
     assert not any(map(is_core, ("nvidia-settings", "nvidia-modprobe", "nvidia-driver-pinning-580")))
+
+
+def test_the_repository_waits_with_a_driver_that_a_job_holds_back(booted_machine):
+    as_system(booted_machine, "debian", 12).gpus(T4).install_driver(R535).load_driver(R535)
+    booted_machine.job(4021, "python3")
+    steps = booted_machine.steps("driver==580")
+    assert "cuda-keyring" in str(steps[0]) and all(step["manual"] for step in steps)
+    assert not booted_machine.steps("driver==580", "--allow-disruption")[0]["manual"]
+
+
+@pytest.mark.parametrize(
+    ("system", "guard"), [("ubuntu22.04", APT_GUARD), ("rocky9", "excludepkgs"), ("sles15", "--priority 100")]
+)
+def test_a_described_machines_driver_is_guarded_too(system, guard):
+    words = ("plan", "cuda==12.4", "--os", system, "--gpu", "T4", "--driver", "550.54.15", "--format")
+    assert guard in cudafix(*words, "sh").out
+
+
+def test_an_image_has_no_driver_to_guard():
+    words = ("plan", "cuda==12.4", "--os", "ubuntu22.04", "--gpu", "T4", "--driver", "550.54.15")
+    image = cudafix(*words, "--format", "dockerfile").out
+    assert "FROM" in image and APT_GUARD not in image

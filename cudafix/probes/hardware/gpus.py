@@ -82,6 +82,8 @@ def identify_gpus(host: Host, on_bus: list[Gpu], nvml: Nvml | None, platform: Pl
             gpu.mig_instances, gpu.lacks_licence = same.mig_instances, same.lacks_licence
     if on_bus and platform.container:
         return _given_to_container(host, on_bus, nvml)
+    if on_bus and platform.slurm == "gpu-job" and nvml and nvml.gpus and not nvml.error:
+        return _listed_by_nvml(on_bus, nvml)  # a job has every device node, and its cgroup lets it open its own
     if on_bus:
         return known(on_bus, _DEVICES)
     if reported:
@@ -99,9 +101,7 @@ def _given_to_container(host: Host, on_bus: list[Gpu], nvml: Nvml | None) -> Fac
     One that was given none is judged for the host's, which it would get.
     """
     if nvml and nvml.gpus and not nvml.error:
-        slots = {gpu.slot[:-2] for gpu in nvml.gpus}
-        listed = [gpu for gpu in on_bus if gpu.slot[:-2] in slots]
-        return known(listed if len(listed) == len(nvml.gpus) else nvml.gpus, "NVML")
+        return _listed_by_nvml(on_bus, nvml)
     nodes = card_nodes(host)
     given = [gpu for gpu in on_bus if _node_of(host, gpu) in nodes]
     if given:
@@ -109,6 +109,12 @@ def _given_to_container(host: Host, on_bus: list[Gpu], nvml: Nvml | None) -> Fac
     if nodes and len({gpu.pci_id for gpu in on_bus}) == 1:  # which of them it has makes no difference
         return known(on_bus[: len(nodes)], "/dev")
     return known(on_bus, _DEVICES)
+
+
+def _listed_by_nvml(on_bus: list[Gpu], nvml: Nvml) -> Fact[list[Gpu]]:
+    slots = {gpu.slot[:-2] for gpu in nvml.gpus}
+    listed = [gpu for gpu in on_bus if gpu.slot[:-2] in slots]
+    return known(listed if len(listed) == len(nvml.gpus) else nvml.gpus, "NVML")
 
 
 def card_nodes(host: Host) -> list[str]:

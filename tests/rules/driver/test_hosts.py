@@ -36,11 +36,11 @@ def container_of(machine, *cards, given):
     return machine
 
 
-def probed_with(machine, monkeypatch, nvml):
+def probed_with(machine, monkeypatch, nvml, **variables):
     """Return the hardware of a machine whose NVML gives this answer."""
     monkeypatch.setattr(driver_probe, "_nvml_answer", lambda *_: known(nvml, "NVML"))
     snapshot = Snapshot()
-    probe_hardware(Host(str(machine.root)), compat_matrix.load(), snapshot, (), "")
+    probe_hardware(Host(str(machine.root), variables), compat_matrix.load(), snapshot, (), "")
     return snapshot
 
 
@@ -229,3 +229,11 @@ def test_watch_names_no_busiest_core_under_gvisor(monkeypatch):
     assert MachineMeter().read(1).busiest_core is not None or procfs.is_gvisor(procfs.read("/proc/version"))
     monkeypatch.setattr(procfs, "read", lambda path: GVISOR)
     assert MachineMeter().read(1).busiest_core is None
+
+
+@pytest.mark.parametrize(("job", "generations"), [({"SLURM_JOB_GPUS": "1"}, [75]), ({}, [70, 75])])
+def test_a_slurm_job_is_judged_for_the_cards_that_it_was_given(booted_machine, monkeypatch, job, generations):
+    booted_machine.gpus(V100, T4).load_driver().driver_libraries()
+    card = Gpu(name="Tesla T4", pci_id=T4, slot=booted_machine.gpu_slots[1], sm=75)
+    snapshot = probed_with(booted_machine, monkeypatch, Nvml(driver=DRIVER, gpus=[card]), SLURM_JOB_ID="7", **job)
+    assert [gpu.sm for gpu in snapshot.gpus.value] == generations
