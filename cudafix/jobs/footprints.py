@@ -14,6 +14,7 @@ from cudafix.model.libraries import is_driver_library
 from cudafix.model.ownership import OwningPackage
 from cudafix.model.snapshot import Package, Toolkit
 from cudafix.model.versions import cudnn_in_header, major, numbers
+from cudafix.model.wording import first_few
 from cudafix.projects.specs import Spec
 from cudafix.rules.context import CheckContext
 from cudafix.rules.libraries.library_dirs import is_in_environment, version_of
@@ -23,7 +24,14 @@ from cudafix.rules.stack import installed_cudnn
 # A local repository also holds the driver, and undo reinstalls from it. The compat package is a driver.
 _STAYS = r"cuda-(repo|compat|keyring).*|.*local-repo.*"
 _METAPACKAGE = r"cuda|cuda-(toolkit|runtime|libraries|tools)(-\d+)?"
+_OF_A_RELEASE = r"(cuda|libcu|libnpp|libnv|gds-|nvidia-gds)[\w-]*?-{}(-config-common)?"
 _OWN_FOLDER = r"(?i).*/(cuda|cudnn)[^/]*(/[\d.]+)?"
+# The folders that NVIDIA's installers make in a toolkit's, and all that its archives of cuDNN hold.
+_OF_A_TOOLKIT = (
+    r"(?i)bin|include|lib(32|64|nsight|nvvp)?|targets|nvvm.*|nvml|extras|samples|share|src|tools|docs?|man|jre"
+    r"|pkg-?config|res|compat.*|gds.*|nsight.*|(compute-)?sanitizer|computeprof|open64|licenses?|etc|usr|cufile|cupti|cuda_.*"
+)
+_OF_A_CUDNN = r"(?i)lib(64)?|include|(lib)?cudnn.*|licen[cs]e.*|nvidia_sla.*|version\.json"
 _PARTS = "cublas|cufft|cufile|curand|cusolver|cusparse|npp|nvjpeg|nvjitlink|nvfatbin"
 _CONDA_PART = rf"cudatoolkit(-dev)?|cuda(-(?!python|bindings|core|pathfinder|compat).*)?|gds-tools|lib({_PARTS})(-.*)?"
 _WHEEL_PART = rf"cuda-toolkit|nvidia-(cuda-[a-z-]+?|nvtx|nvvm|{_PARTS})(-cu\d+)?"
@@ -80,23 +88,44 @@ def add_toolkit(going: Footprint, context: CheckContext, toolkit: Toolkit, packa
         going.obstacles.append(
             f"{staying[0]} has files in {toolkit.home}, and is no part of the toolkit. Remove it first."
         )
+    elif strangers := _strangers_in(context.files, toolkit.home):
+        going.obstacles.append(
+            f"{toolkit.home} also holds {first_few(strangers)}, which no toolkit has. Move that out first."
+        )
     else:
         going.folders.append(toolkit.home)
 
 
+def _strangers_in(files: Files, home: str) -> list[str]:
+    """Return the folders that somebody has put into a toolkit's."""
+    names = [name for name in files.names(home) if not re.fullmatch(_OF_A_TOOLKIT, name)]
+    return [name for name in names if (entry := files.lstat(f"{home}/{name}")) and entry.kind == "folder"]
+
+
+def add_leftovers(going: Footprint, spec: Spec, packages: Sequence[OwningPackage]) -> None:
+    """Add a release's packages where they make no toolkit, such as cuBLAS alone or what a cut-off removal left."""
+    for package in packages:
+        found = re.fullmatch(_OF_A_RELEASE.format(r"(\d+-\d+)"), package.name)
+        cuda = found[2].replace("-", ".") if found else ""
+        if cuda and is_asked_for(cuda, spec) and _may_go(package):
+            going.packages.append(package)
+            if f"CUDA {cuda}" not in going.titles:
+                going.titles.append(f"CUDA {cuda}")
+
+
+def _may_go(package: OwningPackage) -> bool:
+    return not (re.fullmatch(_STAYS, package.name) or is_driver_package(package))
+
+
 def _packages_of(toolkit: Toolkit, core: set[str], packages: Sequence[OwningPackage]) -> list[OwningPackage]:
     """Return the packages of the release that owns the toolkit's core files, with the metapackages that pin it."""
-    owners = [package for package in packages if core.intersection(package.paths)]
+    owners = [package for package in packages if package.is_of_gpu_stack and core.intersection(package.paths)]
     sources = {package.source for package in owners if package.source == "nvidia-cuda-toolkit"}
     suffix = re.escape(release_of(toolkit).replace(".", "-"))
     is_nvidias_layout = toolkit.home.endswith(f"/cuda-{release_of(toolkit)}") and bool(owners)
     found = []
-    for package in packages:
-        if re.fullmatch(_STAYS, package.name) or is_driver_package(package):
-            continue
-        is_named_so = re.fullmatch(
-            rf"(cuda|libcu|libnpp|libnv|gds-|nvidia-gds)[\w-]*-{suffix}(-config-common)?", package.name
-        )
+    for package in filter(_may_go, packages):
+        is_named_so = re.fullmatch(_OF_A_RELEASE.format(suffix), package.name)
         is_meta = re.fullmatch(_METAPACKAGE, package.name) and numbers(package.version)[:2] == numbers(
             release_of(toolkit)
         )
@@ -114,7 +143,7 @@ def system_cudnns(context: CheckContext, packages: Sequence[OwningPackage]) -> l
     """List the copies of cuDNN outside any environment, also those that the loader does not search."""
     files, home = context.files, context.snapshot.variables.get("HOME", "")
     copies = {copy.path: copy for copy in installed_cudnn(context)}
-    paths = [path for package in packages for path in package.paths if "/libcudnn.so." in path]
+    paths = [path for each in packages if each.is_of_gpu_stack for path in each.paths if "/libcudnn.so." in path]
     for parent in ("/usr/local", "/opt", *([f"{home}/.local"] if home else [])):
         for name in files.names(parent):
             if name.startswith("cudnn"):
@@ -150,11 +179,19 @@ def add_cudnn(going: Footprint, context: CheckContext, copy: Library, packages: 
         going.obstacles.append(f"{copy.path} is a part of the package {owner.name}, and goes only with that.")
     elif owner or is_downloaded:
         going.packages += [each for each in named if each in own or each == owner]
-    elif posixpath.basename(home).lower().startswith("cudnn"):
+    elif _is_cudnns_own(context.files, home):
         going.folders.append(home)
     elif not any(is_under(copy.path, folder) for folder in going.folders):
         owned = {path for package in packages for path in package.paths}
         going.files += [path for path in _copied_files(context, copy) if path not in owned]
+
+
+def _is_cudnns_own(files: Files, home: str) -> bool:
+    """Whether a folder is named after cuDNN and holds nothing else, unlike a project that is named so."""
+    if not posixpath.basename(home).lower().startswith("cudnn"):
+        return False
+    names = [name for inner in ("", "/lib", "/lib64", "/include") for name in files.names(home + inner)]
+    return all(re.fullmatch(_OF_A_CUDNN, name) for name in names)
 
 
 def _copied_files(context: CheckContext, copy: Library) -> Iterator[str]:

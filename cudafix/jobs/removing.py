@@ -86,6 +86,8 @@ def _add(going: Footprint, spec: Spec, request: Request, context: CheckContext, 
     if spec.name == "cuda":
         for toolkit in matching(system_toolkits(context), spec):
             footprints.add_toolkit(going, context, toolkit, ownership.system)
+        if len(going.titles) == earlier:
+            footprints.add_leftovers(going, spec, ownership.system)
     else:
         for copy in footprints.system_cudnns(context, ownership.system):
             if is_asked_for(copy.version, spec):

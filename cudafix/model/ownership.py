@@ -9,7 +9,8 @@ class OwningPackage(Struct, frozen=True, kw_only=True):
     name: str
     version: str  # without an epoch
     source: str = ""  # the source package, where dpkg names one
-    paths: tuple[str, ...] = ()  # with their folders resolved; read only for packages of the GPU stack
+    paths: tuple[str, ...] = ()  # with their folders resolved
+    is_of_gpu_stack: bool = True  # of any other, only the paths that name CUDA or cuDNN are known, and only for dpkg
     depends: tuple[tuple[str, ...], ...] = ()  # each with its alternatives. Not known for rpm and pacman
     recommends: tuple[str, ...] = ()
     provides: tuple[str, ...] = ()

@@ -8,7 +8,7 @@ from cudafix.actions.plan import Plan, in_order
 from cudafix.host.machine import host_at
 from cudafix.jobs.removing import plan_removal
 from cudafix.jobs.using import plan_use
-from cudafix.model.errors import Unknown, UsageError
+from cudafix.model.errors import DENIED, Unknown, UsageError
 from cudafix.model.notes import Note
 from cudafix.model.request import Request
 from cudafix.model.snapshot import UNREACHABLE
@@ -16,6 +16,7 @@ from cudafix.model.wording import count, first_few
 from cudafix.pipeline.inspection import inspect_machine
 from cudafix.pipeline.survey import each_context
 from cudafix.planning.activation import as_activated
+from cudafix.probes.accounts import all_accounts
 from cudafix.probes.discovery import Discovery, discover
 from cudafix.probes.ownership import probe_ownership
 from cudafix.projects import parse_specs
@@ -40,6 +41,12 @@ def plan_job(request: Request, context: CheckContext) -> Plan:
     except Unknown as error:
         hint = "Run it as root." if error.denied else "Put that right, and try again."
         raise UsageError(f"cudafix cannot plan this safely: {error}.", hint) from None
+    if request.job == "remove" and known.closed_homes and any(step.privilege == "root" for step in plan.steps):
+        refusal = (
+            f"cudafix may not read {first_few(known.closed_homes)}, so it cannot tell whether others need this. "
+            "Run the same command as root."
+        )
+        return Plan(root=request.root, conflicts=(refusal,))
     notes = known.notes() if plan.steps else []
     return replace(plan, steps=in_order(plan.steps), notes=(*plan.notes, *notes))
 
@@ -65,6 +72,15 @@ class _KnownEnvironments:
                 self._unread.append(session.found.python.prefix)
         self._unread += [each.path for each in self._discovery.unread]
         return [as_activated(context) for context in contexts]
+
+    @property
+    def closed_homes(self) -> list[str]:
+        """The other users' homes that only root could search. A home on NFS may be closed to root too."""
+        if not self._discovery or not self._context.snapshot.user.uid:
+            return []
+        denied = {each.path for each in self._discovery.unread if each.reason == DENIED}
+        people = [account for account in all_accounts(self.host) if account.is_a_persons]
+        return [account.home for account in people if account.home in denied]
 
     def notes(self) -> list[Note]:
         """Say how far the search for users went, if there was one."""

@@ -8,12 +8,18 @@ from cudafix.host.machine import Host
 
 # What service accounts are given in place of a home.
 _NO_HOMES = ("/", "/bin", "/sbin", "/dev", "/proc", "/run", "/usr", "/usr/bin", "/usr/sbin", "/tmp", "/nonexistent")
+_FIRST_PERSON = 1000
 
 
 class Account(NamedTuple):
     name: str
     uid: int | None  # None for a home that /etc/passwd does not list
     home: str
+
+    @property
+    def is_a_persons(self) -> bool:
+        """Whether it is neither root's nor a service's."""
+        return self.home != "/root" and (self.uid is None or self.uid >= _FIRST_PERSON)
 
 
 def all_accounts(host: Host) -> list[Account]:

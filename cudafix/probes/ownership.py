@@ -41,16 +41,16 @@ def _dpkg(host: Host) -> Iterator[OwningPackage]:
             continue
         name, source = fields["Package"], fields.get("Source", "").partition(" ")[0]
         qualified = f"{name}:{fields.get('Architecture')}"
-        listing = ""
-        if GPU_PACKAGE.search(f"{name} {source}"):
-            lists = (host.text(f"/var/lib/dpkg/info/{each}.list", 1 << 25) for each in (qualified, name))
-            listing = next(filter(None, lists), "")
+        lists = (host.text(f"/var/lib/dpkg/info/{each}.list", 1 << 25) for each in (qualified, name))
+        paths = next(filter(None, lists), "").splitlines()
+        is_of_gpu_stack = bool(GPU_PACKAGE.search(f"{name} {source}"))
         depends = f"{fields.get('Pre-Depends', '')},{fields.get('Depends', '')}".split(",")
         yield OwningPackage(
             name=qualified if fields.get("Architecture") == "i386" else name,
             version=fields.get("Version", "").rpartition(":")[2],
             source=source,
-            paths=_resolved(host, listing.splitlines()),
+            paths=_resolved(host, (path for path in paths if is_of_gpu_stack or "cud" in path)),
+            is_of_gpu_stack=is_of_gpu_stack,
             depends=tuple(_names(clause) for clause in depends if clause.strip()),
             recommends=_names(fields.get("Recommends", "")),
             provides=_names(fields.get("Provides", "")),

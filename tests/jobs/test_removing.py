@@ -1,6 +1,8 @@
 import json
 import os
 
+import pytest
+
 from tests.support.commands import require_root
 
 OLD, NEW = "/usr/local/cuda-11.2", "/usr/local/cuda-12.4"
@@ -170,3 +172,47 @@ def test_an_environments_own_toolkit_goes_through_its_installer_unless_it_is_nee
     assert commands(gpu_machine, "cuda==11.8")[0].endswith("--prefix /srv/conda cudatoolkit")
     conda_package("cupy", "13.0.0", "cudatoolkit >=11.2,<12")
     assert "cupy" in refusal(gpu_machine, "cuda==11.8")
+
+
+def test_a_folder_that_somebody_put_into_a_toolkit_keeps_it(two_toolkits):
+    two_toolkits.write(f"{OLD}/samples/Makefile", "")
+    two_toolkits.write(f"{OLD}/thesis/kernel.cu", "")
+    assert f"{OLD} also holds thesis, which" in refusal(two_toolkits, "cuda==11.2")
+
+
+@pytest.mark.parametrize("path", ["lib64/libmagma.so", "bin/nvcc"])
+def test_a_folder_with_files_of_any_other_package_stays(two_toolkits, path):
+    two_toolkits.write(f"{OLD}/lib64/libmagma.so", "")
+    deb(two_toolkits, "site-tools", "1.0", f"{OLD}/{path}")
+    assert f"site-tools has files in {OLD}" in refusal(two_toolkits, "cuda==11.2")
+
+
+def test_a_project_that_is_named_after_cudnn_loses_only_cudnn(gpu_machine):
+    gpu_machine.library("/opt/cudnn-experiments/lib", "libcudnn.so.8", "8.9.7")
+    gpu_machine.write("/opt/cudnn-experiments/results.csv", "")
+    [command] = commands(gpu_machine, "cudnn==8.9")
+    assert command.startswith("rm -f ") and all("/lib/libcudnn.so" in path for path in command.split()[2:])
+
+
+def test_packages_that_make_no_whole_toolkit_are_not_called_absent(two_toolkits):
+    for name in ("libcublas-11-8", "cuda-toolkit-11-8-config-common", "cuda-compat-11-8", "libcublas-12-4"):
+        deb(two_toolkits, name, "1.0-1")
+    assert commands(two_toolkits, "cuda==11.8") == [
+        "apt-get remove --yes cuda-toolkit-11-8-config-common libcublas-11-8"
+    ]
+
+
+@pytest.mark.parametrize(("home", "status"), [("/home/ana", 1), ("/root", 0)])
+def test_a_plain_user_removes_nothing_while_another_persons_home_is_closed(two_toolkits, monkeypatch, home, status):
+    two_toolkits.write(f"{home}/.profile", "")
+    listdir = os.listdir
+
+    def closed(path):
+        if str(path).endswith(home):
+            raise PermissionError
+        return listdir(path)
+
+    monkeypatch.setattr(os, "listdir", closed)
+    monkeypatch.setattr(os, "geteuid", lambda: 1234)
+    result = two_toolkits.run("remove", "cuda==11.2", "--dry-run")
+    assert result.status == status and ("same command as root" in result.words) == bool(status), result.words
