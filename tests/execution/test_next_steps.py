@@ -57,6 +57,7 @@ def test_the_tool_that_is_at_hand_makes_a_new_environment_and_is_named(gpu_machi
     assert "Afterwards: cudafix install" in said
     gpu_machine.place("/usr/bin/micromamba", program())
     said = gpu_machine.run("install", "torch>=2.7", "--dry-run").words
+    said = said.replace(" \\ ", " ")  # where a command wraps depends on the root's path
     assert "micromamba create" in said and "micromamba activate" in said and "by hand" not in said
 
 
