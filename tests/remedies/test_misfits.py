@@ -96,6 +96,26 @@ def test_a_package_with_no_kernels_for_the_gpu_is_not_built_again(beside_torch):
     assert beside_torch.commands() == [f"{PIP} uninstall --yes flash-attn"]
 
 
+def test_a_build_follows_the_torch_that_the_repair_brings(machine):
+    equip(machine, A100).torch()
+    extension(machine, "xformers", "0.0.28.post3", "torch==2.5.1")
+    machine.wheel("trainer", "1.0", requires=["xformers==0.0.28.post3"])
+    extension(machine, "flash-attn", "2.8.3", "torch", cudart="11.0")
+    steps = machine.plan().steps
+    (torch,) = [step for step in steps if "torch==2.5.1" in getattr(step.action, "requirements", ())]
+    (build,) = [step for step in steps if step.title == "Build flash-attn 2.8.3"]
+    assert steps.index(torch) < steps.index(build) and not build.manual
+    assert (build.action.built_for.torch, build.action.built_for.cuda) == ("2.5.1", "12.4")
+
+
+def test_torch_does_not_move_from_under_a_sound_build(machine):
+    equip(machine, A100).torch()
+    extension(machine, "xformers", "0.0.28.post3", "torch==2.5.1")
+    machine.wheel("trainer", "1.0", requires=["xformers==0.0.28.post3"])
+    extension(machine, "flash-attn", "2.8.3", "torch")
+    assert machine.commands() == []
+
+
 def test_a_source_only_package_is_built_again(machine):
     equip(machine, A100).torch()
     extension(machine, "flash-attn", "2.8.3", "torch", cudart="11.0")
