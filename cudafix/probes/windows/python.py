@@ -151,7 +151,10 @@ def probe_other_environments(host: WindowsHost, judged: PythonEnvironment | None
         interpreter = interpreter_in(host, folder)
         python = describe(host, interpreter, "") if interpreter else None
         if python and not (judged and key(python.prefix) == key(judged.prefix)):
-            other = OtherEnvironment(python=interpreter, kind=python.kind, frameworks=frameworks_in(host, python))
+            frameworks = frameworks_in(host, python)
+            if not frameworks and sys.prefix != sys.base_prefix and key(python.prefix) == key(sys.prefix):
+                continue  # cudafix's own
+            other = OtherEnvironment(python=interpreter, kind=python.kind, frameworks=frameworks)
             found.setdefault(key(python.prefix), other)
     return sorted(found.values(), key=lambda other: not other.frameworks)
 

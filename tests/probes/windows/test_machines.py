@@ -14,6 +14,7 @@ from cudafix.model import codec
 from cudafix.model.errors import UsageError
 from cudafix.model.snapshot import Snapshot
 from cudafix.probes.windows.devices import nvidia_version
+from cudafix.probes.windows.python import probe_other_environments
 from cudafix.rules.context import CheckContext
 from cudafix.rules.engine import diagnose
 from tests.support.machines import text_of
@@ -150,6 +151,15 @@ def test_a_stack_from_zip_files_goes_on_path(gpu_windows):
     plan = gpu_windows.plan(specs=("cuda==11.4",))
     unpack, path = (step.action for step in plan.automatic)
     assert path.after.text == rf"{unpack.home}\bin" and "cudafix env" in plan.steps[-1].reason
+
+
+def test_cudafixs_own_environment_is_not_suggested(gpu_windows, monkeypatch):
+    own = rf"{HOME}\miniconda3\envs\tools"
+    gpu_windows.python(own)
+    host = gpu_windows.host()
+    assert [other.python for other in probe_other_environments(host, None)] == [rf"{own}\python.exe"]
+    monkeypatch.setattr(sys, "prefix", own.upper())
+    assert probe_other_environments(host, None) == []
 
 
 def test_other_environments_are_suggested_and_a_wrong_one_is_refused(gpu_windows):
