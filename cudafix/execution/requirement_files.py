@@ -9,14 +9,18 @@ from msgspec.structs import replace
 from cudafix.host.machine import require_answer
 from cudafix.model.errors import StepFailed, UsageError
 from cudafix.model.requirements import PipOptions
+from cudafix.projects.contents import Contents
 from cudafix.projects.files import read_files
 from cudafix.projects.project import Project, project_of
 from cudafix.projects.specs import Spec
 
 
+def read_contents(paths: Sequence[str], root: str) -> Contents:
+    return read_files(paths, _Disk(root), os.environ)
+
+
 def read_project(paths: Sequence[str], asked: Sequence[Spec], root: str) -> Project:
-    contents = read_files(paths, _Disk(root), os.environ)
-    return project_of(contents, [os.path.abspath(path) for path in paths], asked)
+    return project_of(read_contents(paths, root), [os.path.abspath(path) for path in paths], asked)
 
 
 def with_credentials(options: PipOptions, root: str) -> PipOptions:
@@ -24,7 +28,7 @@ def with_credentials(options: PipOptions, root: str) -> PipOptions:
     if not options.credentials_in:
         return options
     try:
-        full = read_files(options.credentials_in, _Disk(root), os.environ)
+        full = read_contents(options.credentials_in, root)
     except UsageError as error:
         raise StepFailed(f"the index's password is needed again. {error}".removesuffix(".")) from None
     addresses = full.options.full_addresses

@@ -125,6 +125,9 @@ def _pip_lines(actions: Sequence[AnyAction]) -> list[str]:
     if options.constraints:
         hint = "Use --format dockerfile or --format sh, which can."
         raise UsageError("An environment.yml cannot hold the constraints that -c names.", hint)
+    if any(install.options.index_url != options.index_url for install in installs):
+        hint = "Use --format dockerfile or --format sh, which can."
+        raise UsageError("An environment.yml cannot tie a package to an index of its own.", hint)
     settings = [*location_lines(options), *_option_lines(options), *_extra_index_lines(installs)]
     if options.require_hashes:
         return [*dict.fromkeys(settings), *options.locked]

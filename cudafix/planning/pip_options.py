@@ -15,6 +15,7 @@ from cudafix.model.errors import UsageError
 from cudafix.model.notes import Note
 from cudafix.model.requirements import PipOptions, name_of
 from cudafix.planning.environments import is_satisfied, pip_step
+from cudafix.planning.own_indexes import own_indexes, split_by_index
 from cudafix.planning.project_clashes import chosen_builds, on_target, onnxruntime_of_index
 from cudafix.planning.stacks import new_environment_of
 from cudafix.projects.contents import Line
@@ -45,7 +46,8 @@ def specs_to_solve(project: Project, target: Target, matrix: Matrix) -> list[Spe
 
 def with_options(plan: Plan, project: Project, target: Target) -> Plan:
     """Return the plan with the project's options on its package steps."""
-    has_options = project.is_locked or project.options != PipOptions()
+    indexes = own_indexes(project, target)
+    has_options = project.is_locked or project.options != PipOptions() or indexes
     if plan.conflicts or not has_options or not plan.stack.get("python"):
         return plan
     environment = None if new_environment_of(plan) else target.environment
@@ -56,7 +58,8 @@ def with_options(plan: Plan, project: Project, target: Target) -> Plan:
         plan = _as_locked(plan, project, environment, target)
     elif environment and not any(map(_is_install, plan.steps)):
         plan = replace(plan, steps=(*plan.steps, *_constraint_steps(project, environment, target, plan.stack)))
-    return replace(plan, steps=tuple(_with_step_options(step, options) for step in plan.steps))
+    plan = replace(plan, steps=tuple(_with_step_options(step, options) for step in plan.steps))
+    return split_by_index(plan, indexes)
 
 
 def require_supported(plan: Plan, places: Mapping[str, str]) -> None:

@@ -43,9 +43,9 @@ def chosen_builds(project: Project, target: Target, matrix: Matrix) -> list[Orig
 
 def onnxruntime_of_index(project: Project) -> list[Spec]:
     """Return the build that one of Microsoft's indexes selects. They hold PyPI's versions, for another CUDA."""
-    found = re.search(
-        r"/onnxruntime-cuda-(\d+)/", " ".join((project.options.index_url, *project.options.extra_index_urls))
-    )
+    own = [line.index_url for line in project.requirements if line.name == "onnxruntime-gpu"]
+    addresses = (*own, project.options.index_url, *project.options.extra_index_urls)
+    found = re.search(r"/onnxruntime-cuda-(\d+)/", " ".join(addresses))
     lines = [spec for spec in project.specs if spec.name == "onnxruntime" and not spec.distribution]
     return [Spec(spec.name, cuda=f"{found[1]}.x", marker=spec.marker) for spec in lines if found]
 
@@ -118,6 +118,11 @@ def _require_known_builds(project: Project, target: Target) -> None:
         if name not in chosen:
             hint = f"Pin {name} in the Dockerfile, or run `cudafix check` in the built image."
             raise UsageError(f"{project.unjudged[0]} So its build of {name} is not known.", hint)
+        packages = (name, *COMPANIONS) if name == "torch" else (name,)
+        package = next((each for each in packages if each in project.unsettled), "")
+        if package:
+            hint = f"Pin {package} in a command after that line, or run `cudafix check` in the built image."
+            raise UsageError(f"{project.unsettled[package]} It may replace the {package} before it.", hint)
 
 
 def _notes_on_libraries(project: Project, target: Target) -> list[Note]:

@@ -64,11 +64,13 @@ def _with_change(project: Project, change: Change) -> Project:
 
     specs = (change.spec if spec.name == change.spec.name else spec for spec in project.specs)
     constraints = tuple(line for line in project.options.constraints if stays(name_of(line)))
+    lines = [line for line in project.requirements if stays(line.name)]
+    lines += [line.in_any_version() for line in project.requirements if line.is_tied and not stays(line.name)]
     return replace(
         project,
         specs=tuple(dict.fromkeys([*specs, change.spec])),
         origins=tuple(origin for origin in project.origins if origin.spec.name != change.spec.name),
-        requirements=tuple(line for line in project.requirements if stays(line.name)),
+        requirements=tuple(lines),
         constraints=tuple(line for line in project.constraints if stays(line.name)),
         options=replace(project.options, constraints=constraints),
         notes=(*project.notes, f"Relaxed: {change.was} becomes {change.now}."),
@@ -82,8 +84,10 @@ def _without_old_builds(project: Project) -> Project:
         sources = tuple(source for source in project.sources if source.name != change.spec.name)
         project = replace(project, sources=sources)
     options = project.options
-    addresses = (options.index_url, *options.extra_index_urls, *options.find_links)
+    own = [line.index_url for line in project.requirements if line.is_tied]
+    addresses = dict.fromkeys([options.index_url, *options.extra_index_urls, *options.find_links, *own])
     stale = list(filter(_FOR_ONE_BUILD.search, addresses))
+    lines = [line._replace(is_tied=False) if line.index_url in stale else line for line in project.requirements]
     options = replace(
         options,
         index_url="" if options.index_url in stale else options.index_url,
@@ -91,7 +95,7 @@ def _without_old_builds(project: Project) -> Project:
         find_links=tuple(address for address in options.find_links if address not in stale),
     )
     notes = (f"Relaxed: {address} is not used, as it serves the former PyTorch." for address in stale)
-    return replace(project, options=options, notes=(*project.notes, *notes))
+    return replace(project, options=options, requirements=tuple(lines), notes=(*project.notes, *notes))
 
 
 def _labelled_builds(project: Project) -> Iterator[Change]:

@@ -33,7 +33,7 @@ class PlanTarget(Target, frozen=True, kw_only=True):
 
     caffe: Tree | None = None  # a source tree that is at hand
     precautions: Precautions = field(default_factory=Precautions)
-    is_managed: bool = False  # a project's tool locks and syncs the environment
+    manifest: str = ""  # the file of the project whose tool locks and syncs the environment
 
 
 def target_of(snapshot: Snapshot, matrix: Matrix, *, driver: str | None, python_version: str = "") -> PlanTarget:
@@ -42,6 +42,7 @@ def target_of(snapshot: Snapshot, matrix: Matrix, *, driver: str | None, python_
     `driver` is the version that would load: None if there is no driver, empty if that cannot be told.
     """
     found = snapshot.system
+    project = snapshot.python.value.project if snapshot.python.value else None
     in_container = any(snapshot.files.entries.get(mark) for mark in _CONTAINER_MARKS)
     toolkits = tuple(toolkit for toolkit in snapshot.toolkits if toolkit.kind in ("standalone", "distribution"))
     system_packages = [package for package in snapshot.packages if package.manager not in ("pip", "conda")]
@@ -60,7 +61,7 @@ def target_of(snapshot: Snapshot, matrix: Matrix, *, driver: str | None, python_
         system_packages=tuple(package.name for package in system_packages),
         has_nvswitches=bool(snapshot.driver.devices.nvswitches or snapshot.driver.devices.needs_nvlsm),
         caffe=Tree.of(snapshot),
-        is_managed=bool(snapshot.python.value and snapshot.python.value.project),
+        manifest=project.manifest if project else "",
         root=snapshot.root,
         folder=snapshot.working_folder.rstrip("/"),
     )

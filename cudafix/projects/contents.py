@@ -23,6 +23,7 @@ class Line(NamedTuple):
     where: str  # "Line 3 of requirements.txt"
     index_url: str = ""  # the index that the file ties this one package to
     is_locked: bool = False  # it is from a lock file, so it may be there only as another's dependency
+    is_tied: bool = False  # it must come from `index_url`, which is neither PyPI nor PyTorch's
 
     @property
     def name(self) -> str:
@@ -41,6 +42,10 @@ class Line(NamedTuple):
     @property
     def text(self) -> str:
         return " ".join([str(self.requirement), *(f"--hash={digest}" for digest in self.hashes)])
+
+    def in_any_version(self) -> "Line":
+        """Return the line with only its name, its marker and its index."""
+        return self._replace(requirement=Requirement(f"{self.name};{self.marker}" if self.marker else self.name))
 
 
 class Source(Struct, frozen=True, kw_only=True):
@@ -109,4 +114,5 @@ class Contents:
     images: list[BaseImage] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     unjudged: list[str] = field(default_factory=list)  # sentences on what a Dockerfile installs unseen
+    unsettled: dict[str, str] = field(default_factory=dict)  # the packages that one of those may replace, with it
     obstacle: UsageError | None = None  # why no GPU package was found, in case none is

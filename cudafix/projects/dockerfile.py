@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from cudafix.frameworks.names import COMPANIONS
+from cudafix.frameworks.names import ALIASES, COMPANIONS
 from cudafix.model.errors import UsageError
 from cudafix.model.secrets import redact
 from cudafix.model.versions import cuda_of_label
@@ -72,8 +72,8 @@ def read_dockerfile(reading: Reading, path: str, read_file: ReadFile) -> None:
             if call and id(stage) in lineage:
                 installs.add(call, command)
             elif id(stage) in lineage and _OTHER_INSTALLER.match(_start_of(command.words)):
-                problem = f"{command.words[0].where} installs with a tool or a script that cudafix does not follow."
-                reading.contents.unjudged.append(problem)
+                where = command.words[0].where
+                installs.add_unread(f"{where} installs with a tool or a script that cudafix does not follow.")
             elif call:
                 reading.note(f"{command.words[0].where} is in a stage whose packages the image does not get.")
     reading.is_in_dockerfile, reading.chooses_extras = False, True
@@ -138,7 +138,7 @@ class _Installs:
         if self._count > limits.MOST_INSTALLS:
             raise limits.too_much(f"{where} makes more than {limits.MOST_INSTALLS} install commands")
         if command.is_conditional:
-            self._contents.unjudged.append(f"{where} installs under a condition, which only a build would settle.")
+            self.add_unread(f"{where} installs under a condition, which only a build would settle.")
             return
         start = len(self._contents.requirements)
         if call.operands[0].text == "uninstall":
@@ -151,7 +151,19 @@ class _Installs:
             self._add_indexes(call, command, start)
         else:
             self._add_managed(call, command)
+        for line in self._contents.requirements[start:]:
+            if line.pinned_version:  # that holds, whatever came before and whatever else the command names
+                self._contents.unsettled.pop(_part_of(line), None)
         self._replace_earlier(start, upgrades=bool(call.values("-U", "--upgrade", "--force-reinstall")))
+
+    def add_unread(self, sentence: str) -> None:
+        """Note an install that cannot be read. It may replace any package that is there by then."""
+        contents = self._contents
+        contents.unjudged.append(sentence)
+        for line in contents.requirements[self._first :]:
+            contents.unsettled.setdefault(_part_of(line), sentence)
+        for origin in contents.specs:
+            contents.unsettled.setdefault(origin.spec.name, sentence)
 
     def _add_pip(self, call: _Call, command: Command) -> None:
         is_sync = call.operands[0].text == "sync"
@@ -204,7 +216,7 @@ class _Installs:
             variant = variant_of_index(address)
             for position in range(start, len(lines)):
                 if lines[position].name in ("torch", *COMPANIONS) and (variant or torch_folder(address) is not None):
-                    lines[position] = lines[position]._replace(index_url=redact(address))
+                    lines[position] = lines[position]._replace(index_url=redact(address), is_tied=False)
             had_torch = any(line.name == "torch" for line in lines[self._first : start])  # pip leaves that one
             if cuda_of_label(variant) and torch_folder(address) is not None and not had_torch:
                 self._contents.index_build = Origin(Spec("torch", cuda=cuda_of_label(variant)), argument.where)
@@ -239,7 +251,7 @@ class _Installs:
         values = call.values("--extra", "--extras", "-E", "--group", "--with", "--environment", "--editable")
         wanted = [name for value in filter(self._is_known, values) for name in value.text.replace(",", " ").split()]
         if call.values("--all-extras"):
-            self._contents.unjudged.append(f"{where} installs all extras, and the plan has only the main packages.")
+            self.add_unread(f"{where} installs all extras, and the plan has only the main packages.")
         self._read_file(self._reading, path, wanted)
 
     def _is_known(self, argument: Argument) -> bool:
@@ -247,7 +259,7 @@ class _Installs:
         if not re.search(r"[$`]", argument.text):
             return bool(argument.text)
         shown = redact(argument.text)[:60]
-        self._contents.unjudged.append(f"{argument.where} has {shown}, whose value only a build would give.")
+        self.add_unread(f"{argument.where} has {shown}, whose value only a build would give.")
         return False
 
     def _copied(self, argument: Argument, command: Command, *, is_package: bool = False) -> str:
@@ -263,7 +275,7 @@ class _Installs:
             path = next((posixpath.dirname(each) or "." for each in found if each), "")
         if not path:
             problem = f"{argument.where} installs from {redact(argument.text)[:80]}"
-            self._contents.unjudged.append(f"{problem}, which is not among the files beside the Dockerfile.")
+            self.add_unread(f"{problem}, which is not among the files beside the Dockerfile.")
         return path
 
     def _in_context(self, inner: str, command: Command) -> str:
@@ -297,6 +309,11 @@ class _Installs:
         earlier = contents.requirements[self._first : end]
         contents.requirements[self._first : end] = [line for line in earlier if line.name not in names]
         contents.specs = [origin for origin in contents.specs if origin.spec.name not in names]
+
+
+def _part_of(line: Line) -> str:
+    """Return the name that a stack has for a line's package, such as onnxruntime for onnxruntime-gpu."""
+    return ALIASES.get(line.name, line.name)
 
 
 def _is_met(line: Line, versions: str) -> bool:

@@ -111,7 +111,7 @@ class InstallerOptions:
             if name == "--index-url":
                 values.clear()
                 self._values.pop("--extra-index-url", None)
-            address = self._address(value, path, where)
+            address = self.address(value, path, where)
             values[address] = None
             self.places_of_addresses.setdefault(address, where)
         elif name in ("--only-binary", "--no-binary"):
@@ -139,16 +139,17 @@ class InstallerOptions:
     def _listed(self, name: str) -> tuple[str, ...]:
         return tuple(self._values.get(name, ()))
 
-    def _address(self, written: str, path: str, where: str) -> str:
+    def address(self, written: str, path: str, where: str) -> str:
         """Return the address in the form that may be shown and stored."""
         expanded = expand_variables(written, self._variables)
         if "://" not in expanded and not expanded.startswith("file:"):
             return self._locate(expanded, path, where)
         written, expanded = _escaped(written), _escaped(expanded)
         shown = without_credentials(written)
+        is_new = shown not in self.full_addresses
         if shown != expanded:
             self.full_addresses[shown] = expanded
-        if shown != written:
+        if shown != written and is_new:
             self.notes.append(
                 f"{where} has a password or a token. `cudafix install` reads it from there; the commands that are "
                 "shown leave it out, so to run those yourself put it in ~/.netrc."

@@ -44,6 +44,7 @@ class Project(Struct, frozen=True, kw_only=True):
     conda: CondaEnvironment | None = None  # None unless a file asks for a conda environment
     images: tuple[BaseImage, ...] = ()
     unjudged: tuple[str, ...] = ()  # sentences on what a Dockerfile installs that cannot be read
+    unsettled: dict[str, str] = {}  # the packages that one of those may replace, with its sentence
 
     @property
     def is_locked(self) -> bool:
@@ -89,6 +90,7 @@ def project_of(contents: Contents, paths: Sequence[str], asked: Sequence[Spec] =
         conda=contents.conda,
         images=tuple(contents.images),
         unjudged=tuple(contents.unjudged),
+        unsettled=contents.unsettled,
     )
 
 

@@ -157,13 +157,10 @@ class Reading:
             self.add_source(requirement.url, path, where, requirement.name, extras=requirement.extras, marker=marker)
             return
         self._count_clauses(canonicalize_name(requirement.name), len(requirement.specifier), where)
-        if index and torch_folder(index) is None:  # the plan adds the index of the build of torch that it chooses
-            self.add_index(index, path, where)
-            if not is_locked and not _PYPI.fullmatch(index):
-                self.note(f"{where} ties {requirement.name} to an index, which the plan searches for every package.")
-        self.contents.requirements.append(
-            Line(requirement, tuple(hashes), where, without_credentials(index), is_locked)
-        )
+        # The plan adds the index of the build of torch that it chooses.
+        is_tied = bool(index) and torch_folder(index) is None and not _PYPI.fullmatch(index)
+        shown = self.contents.options.address(index, path, where) if is_tied else without_credentials(index)
+        self.contents.requirements.append(Line(requirement, tuple(hashes), where, shown, is_locked, is_tied))
 
     def restrict_since(self, first: int, marker: str) -> None:
         """Add a marker to the requirements from position `first` on."""

@@ -135,8 +135,13 @@ class UvSettings:
 
     def _index_named(self, name: str, where: str) -> str:
         for index in self._tables.index:
-            if name and index.name == name:
-                return index.url
+            if not name or index.name != name:
+                continue
+            if index.format == "flat":  # pip takes a page of files only beside an index
+                self._reading.contents.options.add("--find-links", index.url, self._toml.path, where)
+                self._reading.note(f"{where} names a page of files, which the plan searches beside the index.")
+                return ""
+            return index.url
         if name:
             raise UsageError(
                 f"{where} comes from the index {name}, which the file lacks.", "Add it as [[tool.uv.index]]."

@@ -61,7 +61,7 @@ class Chooser:
         left_out.update(map(name_of, self.problem.wheels))
         notes += tuple(self._notes(found, staying, ruled_out))
         target = self.problem.target
-        if asked and isinstance(target, PlanTarget) and target.is_managed and not new_environment_of(plan):
+        if asked and isinstance(target, PlanTarget) and target.manifest and not new_environment_of(plan):
             plan = steps.for_locking(plan, packages, staying)
         elif asked:
             plan = steps.with_resolution(plan, packages, staying, left_out)

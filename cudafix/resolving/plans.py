@@ -17,14 +17,17 @@ from cudafix.model.notes import Note
 from cudafix.model.request import Request
 from cudafix.model.requirements import PipOptions
 from cudafix.planning.mirror import torch_mirror
+from cudafix.planning.own_indexes import own_indexes, with_shared_indexes
 from cudafix.planning.pip_options import specs_to_solve, with_options
 from cudafix.planning.plans import plan_stack
+from cudafix.planning.stacks import new_environment_of
 from cudafix.planning.targets import PlanTarget
 from cudafix.projects.conda import bounds_for_pip
 from cudafix.projects.project import Project
 from cudafix.projects.specs import PARTS, Spec
 from cudafix.projects.torch_index import torch_index_cuda
 from cudafix.resolving.choosing import Chooser
+from cudafix.resolving.managed import with_indexes_of
 from cudafix.resolving.search import Planner, Problem
 from cudafix.resolving.steps import installs_of, with_current_pip, with_locked_packages
 from cudafix.resolving.suitability import framework_of
@@ -44,6 +47,8 @@ def plan_project(request: Request, project: Project, target: PlanTarget, matrix:
         return plan_stack(specs, target, matrix, notes=project.notes)
 
     specs = specs_to_solve(project, target, matrix)
+    if project.options.require_hashes or request.offline:  # the hashes, or the folder, decide which file is taken
+        project = with_shared_indexes(project, target)
     if project.is_locked or request.offline:  # the file, or the folder, holds a resolved set already
         plan = with_options(planner(specs), project, target)
         return with_locked_packages(plan) if project.is_locked and request.resolve else plan
@@ -60,6 +65,11 @@ def plan_project(request: Request, project: Project, target: PlanTarget, matrix:
         offline = replace(with_current_pip(offline), notes=(*offline.notes, Note(_UNRESOLVED)))
         return with_options(offline, project, target)
     project = replace(project, options=_without_torch_indexes(project.options))
+    if target.manifest and not request.from_file:
+        managed = with_indexes_of(target.manifest, project, request.root)
+        plan = _resolved(request, managed, specs, offline, planner, target, matrix)
+        if not new_environment_of(plan):  # the project's tool installs, and it knows those indexes itself
+            return with_options(plan, project, target)
     return with_options(_resolved(request, project, specs, offline, planner, target, matrix), project, target)
 
 
@@ -101,7 +111,7 @@ def _resolved(
     with tempfile.TemporaryDirectory(prefix="cudafix-") as folder:
         try:
             options = with_credentials(project.options, request.root)
-            resolver = Resolver(Path(folder), target, settings, options)
+            resolver = Resolver(Path(folder), target, settings, options, _own_indexes_in_full(project, target))
             wheels, of_conda = _wheels(project, target), _conda_bounds(project, target)
             problem = Problem(specs, target, matrix, resolver, planner, _mirrored, wheels, of_conda)
             return Chooser(problem, offline, _exact_pins(project, target), request.as_of).plan()
@@ -110,6 +120,15 @@ def _resolved(
         except (ResolverFailed, StepFailed) as error:
             conflict = f"The packages could not be resolved, and nothing was changed. {error}."
     return Plan(root=target.root, conflicts=(conflict,))
+
+
+def _own_indexes_in_full(project: Project, target: Target) -> dict[str, str]:
+    """Return the packages' own indexes with their passwords."""
+    indexes = own_indexes(project, target)
+    if not indexes:
+        return {}
+    options = replace(project.options, extra_index_urls=tuple(indexes.values()))
+    return dict(zip(indexes, with_credentials(options, target.root).extra_index_urls, strict=True))
 
 
 def _mirrored(address: str) -> str:

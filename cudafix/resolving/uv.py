@@ -11,16 +11,18 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from msgspec import Struct
+from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from cudafix.actions.pip_arguments import format_flags, location_lines, option_flags
 from cudafix.execution.index_settings import IndexSettings
 from cudafix.host import children
-from cudafix.model.requirements import PipOptions
+from cudafix.model.requirements import PipOptions, name_of
 from cudafix.model.secrets import redact, secret_values
 from cudafix.model.snapshot import Package
 from cudafix.model.versions import numbers
+from cudafix.planning.own_indexes import index_for
 from cudafix.resolving.sources import Declared, GuardedPython
 from cudafix.resolving.stand_ins import write_stand_ins
 from cudafix.solver.target import Target
@@ -72,8 +74,11 @@ class ResolverFailed(Exception):
 
 
 class Resolver:
-    def __init__(self, folder: Path, target: Target, settings: IndexSettings, options: PipOptions) -> None:
+    def __init__(
+        self, folder: Path, target: Target, settings: IndexSettings, options: PipOptions, own_indexes: Mapping[str, str]
+    ) -> None:
         """`folder` is private and temporary, as the files in it may hold passwords."""
+        self._own_indexes = own_indexes
         self._folder, self._target, self._settings, self._options = folder, target, settings, options
         self._python = GuardedPython(folder / "python")
         self._declared: set[Declared] = set()
@@ -81,6 +86,9 @@ class Resolver:
 
     def resolve(self, query: Query) -> Resolution:
         """Return the packages that meet a query. Each source package that uv cannot read costs another attempt."""
+        named = set(map(name_of, query.requirements)) & set(self._own_indexes)
+        tied = {name: index_for(self._own_indexes[name], query.indexes.get(name, "")) for name in sorted(named)}
+        query = replace(query, indexes=query.indexes | tied)
         for _ in range(_MOST_SOURCE_PACKAGES):
             result = children.run(self._command(query), seconds=_SECONDS, variables=self._variables())
             if not result.problem:

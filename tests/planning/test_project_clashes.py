@@ -79,6 +79,24 @@ def test_a_dockerfile_whose_build_is_unknown_does_not_pass(plan):
     assert "build of torch is not known" in result.words
 
 
+@pytest.mark.parametrize(
+    ("commands", "status"),
+    [
+        ("torch==2.4.1\nRUN pip install -r cloned.txt", 2),
+        ("torch==2.4.1\nRUN bash install.sh\nRUN pip install torch", 2),
+        ("torchvision==0.19.1\nRUN if true; then pip install -U torch; fi", 2),
+        ("torch==2.4.1 onnxruntime-gpu==1.22.0\nRUN pipenv install\nRUN pip install torch==2.4.1", 2),
+        ("jax[cuda12]==0.4.28\nRUN pipenv install", 2),
+        ("-r cloned.txt\nRUN pip install torch==2.4.1", 0),
+        ("torch==2.4.1\nRUN bash install.sh\nRUN pip install torch==2.4.1", 0),
+    ],
+)
+def test_an_unread_install_after_the_last_pin_does_not_pass(plan, commands, status):
+    result = plan("Dockerfile", SLIM + commands, ADA)
+    assert result.status == status
+    assert ("may replace" in result.words) == bool(status)
+
+
 def test_a_framework_with_no_libraries_in_its_image_is_said(plan):
     assert "no line that was read brings CUDA's libraries" in plan("Dockerfile", f"{SLIM}tensorflow", ADA).words
     assert "no line that was read" not in plan("Dockerfile", f"{SLIM}tensorflow[and-cuda]", ADA).words

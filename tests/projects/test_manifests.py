@@ -89,10 +89,10 @@ def test_extras_and_groups_bring_those_that_they_include():
     assert lines_of(project) == {"torch==2.4.1": 5, "sphinx": 10, "rich": 11, "ruff": 14, "pytest": 15}
 
 
-def test_an_index_for_one_package_is_said_to_serve_all():
+def test_an_index_for_one_package_serves_no_other():
     project = read({"pyproject.toml": PYPROJECT.replace("download.pytorch.org/whl/cu118", "a.invalid/simple")})
-    assert project.options.extra_index_urls == ("https://a.invalid/simple",)
-    assert "Line 5 of pyproject.toml ties torch to an index" in said(project)
+    assert project.options.extra_index_urls == ()
+    assert [line.index_url for line in project.requirements if line.is_tied] == ["https://a.invalid/simple"]
 
 
 @pytest.mark.parametrize("name", ["gpu", "train"])

@@ -74,9 +74,12 @@ def _checked_actions(
     for number, manager in managers.items():
         if isinstance(manager, Conda) and not manager.removes:
             actions[number] = _bounded_conda_action(manager, records, installed, scope)
+    # The first install from the general index checks what could not be resolved ahead.
+    indexes = {number: install.action.options.index_url for number, install in installs.items()}
+    checking = next((number for number, index in indexes.items() if index == indexes[max(indexes)]), None)
     for number, install in installs.items():
         step_scope = replace(scope, is_last=number == max(installs))
-        if number != min(installs):  # the first install checks what could not be resolved ahead
+        if number != checking:
             step_scope = replace(step_scope, unchecked=None)
         actions[number] = replace(install.action, scope=step_scope)
     return actions
@@ -107,11 +110,14 @@ def _scope(
 ) -> StepScope:
     """Resolve an environment's steps together, and return what each of them has to respect."""
     requirements: list[str] = []
+    apart: set[str] = set()  # tied to another index than the last step's, which must not be asked for them
     for manager in installs:
         requirements += manager.action.requirements
+        if manager.action.options.index_url != installs[-1].action.options.index_url:
+            apart.update(map(name_of, manager.action.requirements))
     whole = WholeChange(
         removed=removed,
-        requirements=tuple(dict.fromkeys(requirements)),
+        requirements=tuple(line for line in dict.fromkeys(requirements) if name_of(line) not in apart),
         index_urls=tuple(dict.fromkeys(manager.action.index_url for manager in installs)),
     )
     coming: dict[str, str] | None = {}
@@ -123,6 +129,7 @@ def _scope(
         if lacking:
             raise BreaksPackages(lacking, "the plan removes that", advice)
     replaced = list(map(name_of, whole.requirements)) if coming is None else list(coming)
+    replaced += apart
     going = {*removed, *replaced}
     return StepScope(
         outgoing=tuple((name, version) for name, version in installed.versions.items() if name in going),

@@ -22,6 +22,7 @@ from cudafix.planning.builds.recipes import architecture_variables, recipe_for
 from cudafix.planning.builds.wanted import Wanted
 from cudafix.planning.environments import is_satisfied, pip_step
 from cudafix.planning.nvcc import ProvidedNvcc, provide_nvcc
+from cudafix.planning.own_indexes import only_from
 from cudafix.rules.context import CheckContext
 from cudafix.solver.request import applies
 from cudafix.solver.target import Environment, Target
@@ -173,6 +174,8 @@ class BuildPlanner:
         step = pip_step("", "", "reinstall" if is_installed else "install", [wanted.requirement], self.environment)
         assert isinstance(step.action, PythonPackages)
         options = self._unhashed_options if wanted.source else self.options
+        if wanted.index_url:
+            options = only_from(wanted.index_url, options)
         install = replace(step.action, options=options).narrowed_to(step.action.requirements)
         action = BuildPackage(install=install, settings=settings, built_for=self.built_for, extras=wanted.extras)
         source = wanted.source

@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 from cudafix.actions.building import BUILD_RECORD, BuiltFor
 from cudafix.model.errors import Unknown
 from cudafix.planning.builds.recipes import source_only_names
+from cudafix.planning.own_indexes import own_indexes
 from cudafix.projects.builds import BuildSystem, build_system
 from cudafix.projects.contents import Source
 from cudafix.projects.project import Project
@@ -29,6 +30,7 @@ class Wanted(Struct, frozen=True, kw_only=True):
     requirement: str
     version: str = ""
     extras: tuple[str, ...] = ()
+    index_url: str = ""  # the one that the project ties it to
     source: Source | None = None
     system: BuildSystem = field(default_factory=BuildSystem)
 
@@ -61,7 +63,8 @@ def wanted_builds(
         version = stack.get(name, "")
         bounds = f"=={version}" if version else ",".join(spec.versions for spec in own if spec.versions)
         extras = tuple(sorted({extra for spec in own for extra in spec.extras}))
-        wanted.append(Wanted(name=name, requirement=name + bounds, version=version, extras=extras))
+        index = own_indexes(project, target).get(name, "")
+        wanted.append(Wanted(name=name, requirement=name + bounds, version=version, extras=extras, index_url=index))
     for source, system in sources.items():
         if applies(source.marker, target, python):
             requirement, extras = source.requirement, source.extras
