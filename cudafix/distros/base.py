@@ -22,6 +22,7 @@ class WantedDriver(Struct, frozen=True, kw_only=True):
     installed: tuple[str, ...] = ()  # the names of the system's GPU packages
     signed_for: str = ""  # where only signed modules load, the next kernel's line or else its release
     is_headless: bool = False  # for computing only
+    with_all_libraries: bool = False  # if headless, with those for OpenGL and video too, as a runfile has
     kernels: tuple[Kernel, ...] = ()  # those that are installed, if that is known
 
 

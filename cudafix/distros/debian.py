@@ -24,8 +24,10 @@ class Debian(DebBased, frozen=True):
             names.append("nvidia-open-kernel-dkms" if is_open else f"{line}-kernel-dkms")
         if wanted.is_headless:
             names += [f"lib{line}-cfg1", "nvidia-persistenced"]
-            if has_package(r"libnvidia-(.*-)?encode1", wanted.installed):
+            if wanted.with_all_libraries or has_package(r"libnvidia-(.*-)?encode1", wanted.installed):
                 names.append(f"lib{line}-encode1")
+            if wanted.with_all_libraries or has_package(r"nvidia-(.*-)?driver-libs", wanted.installed):
+                names.append(f"{line}-driver-libs")
         else:
             names.append(f"{line}-driver")
         names += [libcuda, f"{line}-smi"]  # the driver's package only recommends these

@@ -27,6 +27,8 @@ class Ubuntu(DebBased, frozen=True):
             headless = "nvidia-headless-no-dkms" if modules else "nvidia-headless"
             # Libraries that were added by hand, such as the video encoder, go with the former branch.
             added = [name for name in _OPTIONAL if has_package(rf"{name}-\d+(-server)?", installed)]
+            if wanted.with_all_libraries:
+                added = list(_OPTIONAL)
             driver = [f"{headless}-{variant}"]
             driver += [f"{name}-{wanted.branch}{server}" for name in ("nvidia-utils", *added)]
         else:

@@ -103,6 +103,7 @@ def _transaction(install: Step, choice: DriverChoice, target: PlanTarget) -> lis
 
 
 def _wanted(choice: DriverChoice, target: PlanTarget) -> WantedDriver:
+    with_all_libraries = target.precautions.replaces_runfile
     return WantedDriver(
         branch=choice.branch.branch,
         is_open=choice.modules == "open",
@@ -110,7 +111,9 @@ def _wanted(choice: DriverChoice, target: PlanTarget) -> WantedDriver:
         processor=target.processor,
         installed=target.system_packages or (),
         signed_for=target.precautions.signed_for,
-        is_headless=target.precautions.is_headless,
+        # Of NVIDIA's own sets, only the full one has OpenGL.
+        is_headless=target.precautions.is_headless and not (with_all_libraries and choice.origin == "nvidia"),
+        with_all_libraries=with_all_libraries,
         kernels=target.precautions.kernels,
     )
 

@@ -35,6 +35,7 @@ class Precautions(Struct, frozen=True, kw_only=True):
     key_to_enrol: str = ""  # there, the certificate that DKMS signs with, unless the firmware has it
     kernels: tuple[Kernel, ...] = ()
     is_headless: bool = False
+    replaces_runfile: bool = False
 
 
 def precautions_for(context: CheckContext) -> Precautions:
@@ -53,6 +54,7 @@ def precautions_for(context: CheckContext) -> Precautions:
         key_to_enrol=_key_to_enrol(context) if must_sign else "",
         kernels=tuple(context.snapshot.driver.boot.kernels),
         is_headless=is_headless(context),
+        replaces_runfile=bool(context.snapshot.driver.installation.runfile),
         at_reboot=screen_warning(context) + reboot_warnings(context),
     )
 

@@ -27,7 +27,7 @@ def is_headless(context: CheckContext) -> bool:
     """
     snapshot = context.snapshot
     packages = [package.name for package in snapshot.packages if package.manager not in ("pip", "conda")]
-    if snapshot.windows or snapshot.driver.installation.runfile or has_package(_WITH_GRAPHICS, packages):
+    if snapshot.windows or has_package(_WITH_GRAPHICS, packages):
         return False
     if has_package(r"nvidia-headless-.*", packages):
         return True

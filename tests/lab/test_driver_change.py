@@ -60,7 +60,6 @@ def test_from_470_to_535_and_back(debian):
     result = debian.mounted("install", "driver==535", "--yes")
     assert result.status == 3 and "Reboot" in result.out, result.words
     packages, dkms, version = debian.driver_state()
-    print(result.out, result.err)
     assert (
         version.startswith("535.") and dkms.strip() == f"nvidia-current/{version}, {debian.kernel}, x86_64: installed"
     )
@@ -76,7 +75,6 @@ def test_a_failed_build_is_quoted_and_the_former_driver_is_the_way_back(debian):
     before = debian.driver_state()
     debian.sh("touch /etc/dkms/fails-535")
     result = debian.mounted("install", "driver==535", "--yes")
-    print(result.out, result.err, debian.mounted("check").out)
     assert result.status == 1 and "failed to build" in result.words and "VM_NO_SUCH_FLAG" in result.words
     assert before[1].strip() in debian.sh("dkms status")
     [finding] = debian.findings()
@@ -113,11 +111,14 @@ def test_from_a_runfile_to_packages_and_back(debian):
     """The runfile is a stand-in: Debian's 470 files, outside dpkg, with the installer's log and an uninstaller."""
     version, folder = debian.libcuda_version(), os.path.dirname(LIBCUDA)
     library, module = f"{folder}/libcuda.so.{version}", f"/lib/modules/{debian.kernel}/kernel/drivers/video/nvidia.ko"
+    uvm = module.replace("nvidia.ko", "nvidia-uvm.ko")
     debian.sh(
         f"cp -L {LIBCUDA} /srv/library; cp /lib/modules/*/updates/dkms/*-470.ko /srv/module; "
         "DEBIAN_FRONTEND=noninteractive apt-get -qq purge '*nvidia*'; "
-        f"install -D /srv/module {module}; mv /srv/library {library}; depmod {debian.kernel}; ldconfig; "
+        f"install -D /srv/module {module}; cp {module} {uvm}; mv /srv/library {library}; "
+        f"depmod {debian.kernel}; ldconfig; "
         f"mkdir /var/lib/nvidia; printf '%s\\n' {version} 'NVIDIA driver' '1: {library}' 1 '1: {module}' 2 "
+        f"'1: {uvm}' 2 "
         f"'0: {LIBCUDA}' libcuda.so.{version} '1: /usr/bin/nvidia-uninstall' 3 >/var/lib/nvidia/log"
     )
     (debian / "/usr/bin/nvidia-uninstall").write_text(UNINSTALLER)
@@ -125,8 +126,8 @@ def test_from_a_runfile_to_packages_and_back(debian):
     checksums = f"md5sum {LIBCUDA} {module} /var/lib/nvidia/log /usr/bin/nvidia-uninstall"
     before = debian.sh(checksums)
     result = debian.mounted("install", "driver==535", "--yes")
-    print(result.out, result.err)
     assert result.status == 3 and debian.libcuda_version().startswith("535."), result.words
+    assert "xserver" not in debian.driver_state()[0]
     undone = debian.mounted("undo", "--yes")
     assert undone.status == 0 and debian.sh(checksums) == before, undone.words
     assert debian.findings() == []

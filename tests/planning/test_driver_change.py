@@ -203,3 +203,12 @@ def test_on_windows_the_change_is_left_to_nvidias_installer(gpu_windows):
     [step] = gpu_windows.steps("driver==595")
     assert step["manual"] and "R595" in step["reason"]
     assert gpu_windows.steps("driver") == []
+
+
+def test_a_server_that_had_a_runfile_keeps_its_libraries_and_gains_no_xorg(booted_machine):
+    booted_machine.gpus(T4).load_driver(OLD).driver_libraries(OLD)
+    for path in ("/usr/bin/nvidia-uninstall", "/usr/sbin/sshd"):
+        booted_machine.write(path, "")
+    names = set(booted_machine.commands("driver==580")[-1].split())
+    assert {"nvidia-headless-580-open", "libnvidia-encode-580", "libnvidia-gl-580"} <= names
+    assert "nvidia-driver-580-open" not in names
