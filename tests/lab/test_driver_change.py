@@ -124,13 +124,13 @@ def test_from_a_runfile_to_packages_and_back(debian):
     (debian / "/usr/bin/nvidia-uninstall").write_text(UNINSTALLER)
     debian.sh("chmod +x /usr/bin/nvidia-uninstall")
     checksums = f"md5sum {LIBCUDA} {module} /var/lib/nvidia/log /usr/bin/nvidia-uninstall"
-    before = debian.sh(checksums)
+    before, findings = debian.sh(checksums), debian.findings()
     result = debian.mounted("install", "driver==535", "--yes")
     assert result.status == 3 and debian.libcuda_version().startswith("535."), result.words
     assert "xserver" not in debian.driver_state()[0]
     undone = debian.mounted("undo", "--yes")
     assert undone.status == 0 and debian.sh(checksums) == before, undone.words
-    assert debian.findings() == []
+    assert debian.findings() == findings  # the stand-in has no nvidia-modprobe, and so no /dev/nvidia-uvm
 
 
 def test_a_deleted_libcuda_link_is_restored_through_alternatives(debian):
