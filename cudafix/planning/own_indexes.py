@@ -3,7 +3,7 @@
 pip cannot tie a package to an index, so such a package gets a step of its own.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -13,8 +13,10 @@ from cudafix.model.requirements import PipOptions, name_of
 from cudafix.model.wording import listing
 from cudafix.planning.project_clashes import on_target
 from cudafix.projects.project import Project
-from cudafix.projects.torch_index import variant_of_index
+from cudafix.projects.torch_index import torch_index_cuda, variant_of_index
 from cudafix.solver.target import Target
+
+_MOST_NAMED = 3
 
 
 def own_indexes(project: Project, target: Target) -> dict[str, str]:
@@ -66,10 +68,17 @@ def _parts_of(step: Step, indexes: Mapping[str, str]) -> list[Step]:
             rest.append(line)
     parts = []
     for address, lines in by_index.items():
-        options = replace(only_from(address, action.options), no_deps=True)
-        own_action = replace(action, requirements=tuple(lines), index_url="", torch_page="", options=options)
-        title = f"Install {listing(list(dict.fromkeys(map(name_of, lines))))} from {address}"
-        parts.append(replace(step, title=title, reason="The project's file names that index.", action=own_action))
+        names = list(dict.fromkeys(map(name_of, lines)))
+        shown = listing(names) if len(names) <= _MOST_NAMED else f"{len(names)} packages"
+        title, reason = f"Install {shown} from {address}", "The project's file names that index."
+        parts.append(replace(step, title=title, reason=reason, action=_from_index(address, lines, action)))
     if rest:
         parts.append(replace(step, action=replace(action, requirements=tuple(rest))))
     return parts
+
+
+def _from_index(address: str, lines: Sequence[str], action: PythonPackages) -> PythonPackages:
+    # The action's own index outranks uv's settings, but is on the command line, where no password may be.
+    public = address if torch_index_cuda(address) else ""
+    options = replace(only_from("" if public else address, action.options), no_deps=True)
+    return replace(action, requirements=tuple(lines), index_url=public, torch_page="", options=options)

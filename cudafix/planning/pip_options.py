@@ -54,7 +54,11 @@ def with_options(plan: Plan, project: Project, target: Target) -> Plan:
     options = project.options
     if project.is_locked:
         options = replace(options, constraints=_constraints_on_lock(project, target, plan.stack["python"]))
-        options = _with_torch_indexes(options, _applicable(project.requirements, target, plan.stack["python"]))
+        of_torch = _torch_indexes(options, _applicable(project.requirements, target, plan.stack["python"]))
+        if options.require_hashes:  # they keep any other package of that index out
+            options = replace(options, extra_index_urls=(*options.extra_index_urls, *dict.fromkeys(of_torch.values())))
+        else:
+            indexes = of_torch | indexes
         plan = _as_locked(plan, project, environment, target)
     elif environment and not any(map(_is_install, plan.steps)):
         plan = replace(plan, steps=(*plan.steps, *_constraint_steps(project, environment, target, plan.stack)))
@@ -191,15 +195,19 @@ def _constraints_on_lock(project: Project, target: Target, python: str) -> tuple
     return tuple(line.text for line in constraints if line.pinned_version)
 
 
-def _with_torch_indexes(options: PipOptions, lines: Sequence[Line]) -> PipOptions:
-    """Add PyTorch's index if the lock needs it and names it in no option, as uv's output by default does not."""
+def _torch_indexes(options: PipOptions, lines: Sequence[Line]) -> dict[str, str]:
+    """Return PyTorch's index for each locked package that needs it, unless an option of the lock names it."""
     if options.no_index or any(
         map(torch_index_cuda, (options.index_url, *options.extra_index_urls, *options.find_links))
     ):
-        return options
-    indexes = [line.index_url for line in lines if torch_index_cuda(line.index_url)]
-    indexes += [index_of(line.name, line.pinned_version) for line in lines if line.name in ("torch", *COMPANIONS)]
-    return replace(options, extra_index_urls=(*options.extra_index_urls, *dict.fromkeys(filter(None, indexes))))
+        return {}
+    indexes = {}
+    for line in lines:
+        if torch_index_cuda(line.index_url):
+            indexes[line.name] = line.index_url
+        elif line.name in ("torch", *COMPANIONS) and index_of(line.name, line.pinned_version):
+            indexes[line.name] = index_of(line.name, line.pinned_version)
+    return indexes
 
 
 def _notes_on_unlocked(planned: Sequence[str], project: Project) -> list[Note]:

@@ -131,6 +131,15 @@ def test_a_lock_and_its_own_package_are_installed_without_resolving_again(plan, 
     assert "--no-deps" not in tools
 
 
+def test_a_lock_without_hashes_takes_only_torch_from_pytorchs_index(plan):
+    packages = [("torch", "2.7.1+cu128", f"{PYTORCH}/cu128"), ("tqdm", "4.66.0", "https://pypi.org/simple")]
+    tables = (f'[[packages]]\nname = "{name}"\nversion = "{pin}"\nindex = "{url}"\n' for name, pin, url in packages)
+    result = plan("pylock.toml", 'lock-version = "1.0"\n' + "".join(tables), BLACKWELL)
+    own, rest = [command for command in commands_of(result) if "pip install" in command]
+    assert own.endswith(f"--no-deps --index-url {PYTORCH}/cu128 torch==2.7.1+cu128")
+    assert rest.endswith("pip install --no-deps tqdm==4.66.0")
+
+
 def test_a_hashed_requirements_file_keeps_the_installers_check_that_it_is_whole(plan):
     result = plan("requirements.txt", "torch==2.4.1 --hash=sha256:" + "a" * 64, ADA)
     assert "pip install --require-hashes" in commands_of(result)[-1]
