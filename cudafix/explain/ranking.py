@@ -95,7 +95,9 @@ def _favoured(paste: Paste) -> Iterator[str]:
         yield "gpu.hidden"
     if paste.has("on-wsl", "says-wsl"):
         yield _WSL
-    if paste.has("caffe-on-cpu", "other-display", "on-macos") or predates_cudnn(paste):
+    # With a capable card at hand, a driver is a better fix than a build for the CPU.
+    shows_a_card = paste.snapshot.gpus.value or paste.has("gpu-on-bus")
+    if predates_cudnn(paste) or (paste.has("caffe-on-cpu", "other-display", "on-macos") and not shows_a_card):
         yield CAFFE_WITHOUT_GPU
     if paste.has("other-display", "on-macos"):
         yield "gpu.absent"

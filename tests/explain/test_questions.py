@@ -84,6 +84,11 @@ def test_caffe_on_a_gt_525m(words):
     assert all(part in finding["advice"] for part in ("CPU_ONLY", "390", "CUDA 8.0", "no cuDNN"))
 
 
+def test_a_servers_own_display_does_not_outweigh_its_card():
+    bus = "VGA compatible controller: ASPEED Technology, Inc.\n3D controller: NVIDIA Corporation TU104GL [Tesla T4]\n"
+    assert first(bus + CAFFE).id.startswith("driver.")
+
+
 def test_a_newer_card_keeps_the_cpu_build_as_a_way_out():
     finding = first(f"It is a Tesla K80.\n{CAFFE}")
     assert "470" in finding.advice and "no cuDNN" not in finding.advice
