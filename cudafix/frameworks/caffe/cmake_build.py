@@ -22,8 +22,11 @@ class CMakeBuild(TreeBuild):
 
     def read(self) -> Search | None:
         values = cmake_values(self.reader.text(self.config.path))
+        made_in = values.get("CMAKE_CACHEFILE_DIR")
+        if made_in and self.reader.real(made_in) != posixpath.dirname(self.config.path):
+            raise ValueError(f"its CMakeCache.txt was made in {made_in}, so CMake would refuse it here")
         sources = values.get("CMAKE_HOME_DIRECTORY", "")
-        if not sources.startswith("/") or not self.reader.exists(f"{sources}/{_CMAKE_FILES[0]}"):
+        if not sources.startswith("/") or self.reader.exists(f"{self.folder}/{_CMAKE_FILES[0]}"):
             sources = self.folder
         scripts = re.sub("#.*", "", "\n".join(self.reader.text(f"{sources}/{name}") for name in _CMAKE_FILES))
         if not scripts.strip():

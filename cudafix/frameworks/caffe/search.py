@@ -57,9 +57,9 @@ class Search:
 
 
 def first_file(reader: Reader, folders: Iterable[str], *names: str) -> str:
-    """Return the first of these files that is in one of the folders. Raises Unknown at a folder that is not ours."""
+    """Return the first of these files that is in one of the folders."""
     paths = (posixpath.join(folder, name) for folder in folders for name in names)
-    return next((path for path in paths if reader.files.stat(path)), "")
+    return next((path for path in paths if reader.exists(path)), "")
 
 
 def version_under(reader: Reader, folder: str, library: str) -> str:

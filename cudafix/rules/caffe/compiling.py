@@ -19,9 +19,10 @@ class Unbuilt(Struct, frozen=True):
 
 def compiling_findings(context: CheckContext) -> Iterator[Finding | Skip]:
     caffe = context.snapshot.building.caffe
+    is_unreadable = any(skip.id.startswith("caffe.") for skip in context.snapshot.skipped)
     if caffe and caffe.inputs:
         yield from _findings(context, caffe, caffe.inputs)
-    elif caffe and caffe.has_makefile and not (caffe.config or caffe.binary):
+    elif caffe and caffe.has_makefile and not (caffe.config or caffe.binary or is_unreadable):
         reason = f"{caffe.folder} is not configured. `cudafix install caffe` with this --caffe does that"
         yield Skip("caffe.misconfigured", reason)
 

@@ -146,10 +146,10 @@ class _Forecast:
         return obstacle
 
     def _misplaced(self, name: str, files: list[SoughtFile]) -> Obstacle:
-        variables = {"header": "INCLUDE_DIRS", "library": "LIBRARY_DIRS"}
         places: dict[tuple[str, str], list[SoughtFile]] = {}
         for file in files:
-            places.setdefault((variables[file.kind], file.elsewhere), []).append(file)
+            variable = "INCLUDE_DIRS" if file.kind == "header" else "LIBRARY_DIRS"
+            places.setdefault((variable, file.elsewhere), []).append(file)
         sentences = (f"{variable} lacks {folder}, for {_names(there)}." for (variable, folder), there in places.items())
         return Obstacle(fault=SETTINGS, title=title_of(name), evidence=" ".join(sentences), additions=tuple(places))
 
@@ -220,7 +220,8 @@ class _Forecast:
         version, protoc = self._version("protobuf"), self.inputs.protoc_version
         files = {file.kind: file.path for file in self.used["protobuf"].files} if version else {}
         if version and protoc and numbers(version)[:2] != numbers(protoc)[:2]:
-            evidence = f"{files['program']} is of protobuf {protoc}, and the compiler finds the headers of {version}."
+            program = files.get("program", "protoc")
+            evidence = f"{program} is of protobuf {protoc}, and the compiler finds the headers of {version}."
             folder = self.inputs.matching_protoc
             yield Obstacle(fault=SETTINGS, title="protoc", evidence=evidence, program_folder=folder)
         if numbers(version) >= numbers(_FIRST_WITH_ABSEIL) and not self.inputs.links_abseil and files.get("library"):

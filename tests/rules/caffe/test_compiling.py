@@ -131,6 +131,11 @@ def test_a_folder_that_only_make_can_tell_is_a_skipped_check(debian):
     assert "HDF5" in skips(debian)[0]
 
 
+def test_a_configuration_that_cannot_be_read_is_not_called_absent(debian):
+    (reason,) = skips(tree(debian, "C\0P\0U\0"))
+    assert "not a text file" in reason
+
+
 def test_a_tree_with_no_configuration_is_a_skipped_check(debian):
     tree(debian).remove(CONFIG)
     assert "not configured" in skips(debian)[0]
@@ -245,6 +250,11 @@ def test_a_cmake_tree_needs_no_folders_but_the_same_source(debian):
 def test_cmake_needs_opencvs_own_file_besides_its_headers(debian):
     tree(debian, f"{FOR_CPU}BLAS:STRING=Open\n").remove(f"{LIB}/cmake/opencv4/OpenCVConfig.cmake")
     assert debian.plan().steps[0].action.names == ("libopencv-dev",)
+
+
+def test_a_copied_cmake_tree_is_skipped_and_its_original_is_not_edited(debian):
+    tree(debian, f"{FOR_CPU}CMAKE_CACHEFILE_DIR:INTERNAL=/srv/caffe/build\n", OLD_IO)
+    assert "/srv/caffe/build" in skips(debian)[0] and debian.steps() == []
 
 
 def test_cmake_finds_a_library_in_a_prefix_that_it_was_given(debian):
