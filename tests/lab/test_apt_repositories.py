@@ -169,3 +169,15 @@ def test_packages_that_leave_no_module_are_not_called_a_driver(debian):
     packages = [(name, version, {}, *more) for name, version, _, *more in branch(R580)]
     stopped = debian(RTX_5090, packages).cudafix("install", "driver==580", "--yes")
     assert stopped.status == 1 and "no kernel has a module of driver 580" in stopped.words
+
+
+@pytest.mark.parametrize("is_pinned", [True, False])
+def test_an_exported_script_installs_only_the_planned_branch(debian, is_pinned):
+    pins_nothing = [] if is_pinned else [("nvidia-driver-pinning-580", "580-1", {})]
+    system = debian(RTX_5090, [*branch(R580, pinning=is_pinned), *pins_nothing, *branch(R590, suffix=False)])
+    script = system.cudafix("plan", "driver==580", "--format", "sh").out
+    done = system.sandbox.beside("sh", "-c", script)
+    if is_pinned:
+        assert done.status == 0 and versions(system, "libcuda1") == [R580], done.words
+    else:
+        assert done.status == 1 and f"libcuda1 {R590}" in done.err and versions(system, "libcuda1") == [""], done.words

@@ -137,11 +137,16 @@ def add_repository(system, mirror):
     system.sh(f"printf '[cuda]\nname=cuda\nbaseurl={address}\ngpgcheck=0\n' >/etc/yum.repos.d/cuda.repo")
 
 
-def test_the_version_lock_holds_the_metapackage_too(rocky, mirror, sandbox):
+@pytest.fixture
+def version_lock(sandbox):
+    """dnf's real plugin."""
     sandbox.sh("apt-get install -qy --no-install-recommends dnf-plugins-core >/dev/null; mkdir -p /etc/dnf/plugins")
     settings = "[main]\nenabled=1\nlocklist=/etc/dnf/plugins/versionlock.list\n"
     (sandbox / "/etc/dnf/plugins/versionlock.conf").write_text(settings)
     (sandbox / "/etc/dnf/plugins/versionlock.list").write_text("")
+
+
+def test_the_version_lock_holds_the_metapackage_too(version_lock, rocky, mirror):
     system = rocky(10, GTX_1080_TI, [R580, R610])
     add_repository(system, mirror)
     for command in [*HoldBranch(580).commands("/"), SystemPackages("install", ("cuda-drivers",), "dnf").command()]:
@@ -163,3 +168,15 @@ def test_the_printed_commands_fill_a_folder_for_an_offline_install(rocky, mirror
         "repodata",
     ]
     assert packages(system) == []
+
+
+@pytest.mark.parametrize("branches", [[R610], [R580, R610]])
+def test_an_exported_script_installs_only_the_planned_branch(version_lock, rocky, branches):
+    system = rocky(10, GTX_1080_TI, branches)
+    script = system.cudafix("plan", "driver==580", "--format", "sh").out
+    done = system.sandbox.beside("sh", "-c", script)
+    drivers = [name for name in packages(system) if name.startswith("cuda-drivers")]
+    if R580 in branches:
+        assert (done.status, drivers) == (0, [f"cuda-drivers-{R580}"]), done.words
+    else:
+        assert (done.status, drivers) == (1, []) and "do not offer cuda-drivers of driver 580" in done.err, done.words
