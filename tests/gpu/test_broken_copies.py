@@ -4,14 +4,15 @@ import os
 import re
 import shutil
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
 
 from tests.gpu.bench import HERE, last_json
 
-# Wheels whose first library `import torch` cannot do without, the smallest first.
-NEEDED = {"nvidia-cudnn": "libcudnn.so.", "nvidia-cusparselt": "libcusparseLt.so.", "nvidia-nccl": "libnccl.so."}
+# Libraries that `import torch` cannot do without, those that a system is least likely to have first.
+NEEDED = ("libcusparseLt.so.", "libnccl.so.", "libcudnn.so.")
 NO_KERNEL_IMAGE = 209  # cudaErrorNoKernelImageForDevice, in driver_types.h
 
 
@@ -45,10 +46,10 @@ def unpack_as_an_archive(private, folder):
 
     Inside the wheel PyTorch would find the library under any name, and so would the loader if the system had a copy.
     """
-    for name, (location, files) in private.packages.items():
-        start = NEEDED.get(re.sub(r"-cu\d+$", "", name))
+    wheels = {name: wheel for name, wheel in private.packages.items() if name.startswith("nvidia-")}
+    for start, (name, (location, files)) in product(NEEDED, wheels.items()):
         libraries = [Path(location, file) for file in files if ".so." in file]
-        main = next((path for path in libraries if start and path.name.startswith(start)), None)
+        main = next((path for path in libraries if path.name.startswith(start)), None)
         if not main or private.run(sys.executable, "-c", f"import ctypes; ctypes.CDLL({main.name!r})").status == 0:
             continue
         folder.mkdir(parents=True)
