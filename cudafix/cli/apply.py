@@ -5,9 +5,11 @@ from typing import Annotated
 import msgspec
 import typer
 
+from cudafix.cli.next_command import next_command
 from cudafix.cli.options import DryRun, Json, NoSudo, Root, Yes
 from cudafix.host.machine import checked_root, require_answer
 from cudafix.model.errors import UsageError
+from cudafix.model.request import Request
 
 
 def apply(
@@ -42,7 +44,8 @@ def apply(
         )
     if (saved.request.root == "/") != (root == "/"):
         made_for = "a running system" if saved.request.root == "/" else f"the system under {saved.request.root}"
-        raise UsageError(f"{file} was planned for {made_for}.", "Give apply the --root that plan had, or plan again.")
+        again = next_command(f"apply {file}", Request(root=saved.request.root))
+        raise UsageError(f"{file} was planned for {made_for}.", f"Plan again, or apply it there: `{again}`")
     plan_and_execute(
         f"apply {file}",
         msgspec.structs.replace(saved.request, root=root),

@@ -42,7 +42,7 @@ def _refuse_one_subject(request: Request, form: str) -> None:
     }
     for option, is_given in given.items():
         if is_given:
-            raise UsageError(f"--all judges every environment, and {option} is about one.", "Give one of them.")
+            raise UsageError(f"--all judges every environment, and {option} is about one.", "Leave one of them out.")
 
 
 def _show_verdict(page: Page, request: Request, result: Survey) -> None:

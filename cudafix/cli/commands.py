@@ -45,7 +45,14 @@ class LazyGroup(TyperGroup):
 class _Context(typer.Context):
     def fail(self, message: str) -> NoReturn:
         """Stop with a usage error. typer's message repeats the arguments, which may hold a secret."""
-        super().fail(redact(message))
+        raise _usage_error(self, message)
+
+
+def _usage_error(ctx: Any, message: str) -> UsageError:
+    """Follow typer's complaint with the command's example."""
+    example = ctx.command.help.partition("Example: ")[2].partition(". In ")[0].strip()
+    hint = f"For example: `{example}`. `cudafix {ctx.info_name} --help` tells more."
+    return UsageError(f"{redact(message).rstrip('.')}.", hint)
 
 
 class _Command(TyperCommand):
@@ -58,7 +65,7 @@ class _Command(TyperCommand):
             return super().parse_args(ctx, args)
         except typer.BadParameter as error:
             error.message = redact(error.message)
-            raise
+            raise _usage_error(ctx, error.format_message()) from None
 
     def _refuse_repeats(self, ctx: Any, args: list[str]) -> None:
         """Refuse an option that takes one value and is given twice, since typer would silently keep the last."""

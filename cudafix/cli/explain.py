@@ -91,9 +91,9 @@ def _what_next(request: Request, diagnosis: Diagnosis, *, here: bool, can_repair
         scope = request.selection.scope(has_gaps=bool(diagnosis.skipped))
         return f"This machine shows none{scope}. To prove that its GPU computes:", "cudafix verify"
     if any(finding.alternatives for finding in diagnosis.findings):
-        sentence = "Only the text was read. On the machine itself, give the same text to this, to settle the cause:"
+        sentence = "Only the text was read. To settle the cause, pipe the same text into this on that machine:"
         return sentence, "cudafix explain --here"
-    return "Only the text was read. On the machine itself, this tells more:", "cudafix check"
+    return "Only the text was read. To learn more, run this on that machine:", "cudafix check"
 
 
 def _one_source(words: list[str]) -> str:

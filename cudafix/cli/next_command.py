@@ -14,6 +14,8 @@ def next_command(command: str, request: Request) -> str:
     request = request.without_secrets()
     if request.from_file and command.startswith(("repair", "install")):  # a snapshot cannot be changed
         command = "plan"
+    if command == "repair --dry-run" and (request.gpus or request.driver):  # repair takes only the true hardware
+        command = "plan"
     name, _, rest = command.partition(" ")
     if name == "apply":
         return _quoted(_apply_words(rest, request.root))

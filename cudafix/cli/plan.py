@@ -154,6 +154,11 @@ def _show_what_next(page: Page, made: "Plan", request: Request, to_go_ahead: str
         page.prose(f"{count(len(made.steps), 'step')}. On that machine, `cudafix install` plans again and runs them.")
     elif request.from_file:
         page.prose(f"{describe_steps(made)} This is advice: on that machine, `cudafix {command}` plans again and acts.")
+    elif _is_for_other_hardware(request):
+        page.prose(f"{describe_steps(made)} This is advice for the stated hardware, which is not this machine's.")
+        console.suggest(
+            page, "For the hardware that is here:", next_command("plan", replace(request, gpus=(), driver=""))
+        )
     elif made.automatic:
         sentence = f"{describe_steps(made, page.root_name)} Nothing has been changed. To go ahead:"
         console.suggest(page, sentence, next_command(to_go_ahead, request))
@@ -163,6 +168,17 @@ def _show_what_next(page: Page, made: "Plan", request: Request, to_go_ahead: str
     else:
         afterwards = request.job or ("install" if request.is_for_stack else "check")
         console.suggest(page, f"{describe_steps(made)} Afterwards:", next_command(afterwards, request))
+
+
+def _is_for_other_hardware(request: Request) -> bool:
+    """Return whether `repair` and `install` would refuse the request's --gpu or --driver."""
+    from cudafix.pipeline.stated import require_true_hardware
+
+    try:
+        require_true_hardware(request)
+    except UsageError:
+        return True
+    return False
 
 
 def _save(path: str, made: "Plan", request: Request, context: "CheckContext | None") -> None:

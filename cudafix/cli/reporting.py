@@ -124,9 +124,13 @@ def _show_how_to_continue(
         when = "When you are ready"
     elif outcome.failure:
         when = "Once that is put right"
+    state = ""
     remaining = tally(result.diagnosis)
-    left_over = f"{remaining} left. " if remaining and not (request.is_for_stack or request.job) else ""
-    console.suggest(page, f"{left_over}{when}, carry on with:", again)
+    if outcome.run_id and not (outcome.failure or outcome.for_administrator or result.left.automatic):
+        state = "cudafix's own steps are done, and the rest is for you to do. "
+    elif remaining and not (request.is_for_stack or request.job):
+        state = f"A check still finds {remaining}. "
+    console.suggest(page, f"{state}{when}, carry on with:", again)
 
 
 def _show_as_json(result: Result, outcome: Outcome, done: list[str], script: str) -> None:
@@ -142,7 +146,8 @@ def _show_verdict(page: Page, request: Request, result: Result, *, has_run: bool
     remaining = tally(result.diagnosis)
     if remaining:
         show_findings(page, [finding for finding in result.diagnosis.findings if finding.severity != "info"])
-        console.suggest(page, f"{remaining} left. To see the fix:", next_command("repair --dry-run", request))
+        finds = "The steps are done, but a new check finds" if has_run else "A check finds"
+        console.suggest(page, f"{finds} {remaining}. To see the fix:", next_command("repair --dry-run", request))
         return
     show_scope(page, result.judged, result.diagnosis, result.python.prefix if result.python else "")
     scope = qualifier(result.judged, result.diagnosis, request.selection)

@@ -40,10 +40,16 @@ def undo(
 
     store = Store(checked_root(root))
     store.require_ours()
+    if not dry_run and store.marked_runs():
+        with store.lock():  # refuses while a run or its package manager is at work, before anything is said of it
+            pass
     found = running.run_to_undo(store, run)
     intentions = running.undo_preview(found, use_sudo=not no_sudo) if found else []
     stream = sys.stderr if json else sys.stdout
-    _show_intentions(store, found, intentions, stream)
+    if run and not found:
+        _show_nothing_left(store, run, stream)
+    else:
+        _show_intentions(store, found, intentions, stream)
 
     undone = Undone()
     if found and dry_run:
@@ -70,6 +76,13 @@ def undo(
             }
         )
     console.leave(console.FAILED if undone.problems and not dry_run else console.OK)
+
+
+def _show_nothing_left(store: "Store", run_id: str, stream: TextIO) -> None:
+    page = console.new_page(stream, root=store.root)
+    sentence = f"Nothing to undo: run {run_id} has no change left to take back. To see the other runs:"
+    console.suggest(page, sentence, next_command("history", Request(root=store.root)))
+    console.show(page, stream)
 
 
 def _show_intentions(store: "Store", run: "Run | None", intentions: list[str], stream: TextIO) -> None:
@@ -107,7 +120,7 @@ def _show_outcome(store: "Store", undone: "Undone", stream: TextIO) -> None:
         console.tell_failure(problem)
     changes = len({*undone.restored, *undone.done})
     taken_back = f"Took back {count(changes, 'change')}."
-    way_on = "is put right, undo again; to undo an earlier run, name it."
+    way_on = "is put right, undo again. To undo an earlier run, give its id from `cudafix history`."
     if not undone.problems:
         page.good(taken_back if changes else "There was nothing to take back. Another undo goes to the run before.")
     elif changes:

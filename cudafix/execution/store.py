@@ -158,8 +158,11 @@ class Store:
                     )
                 time.sleep(0.1)
 
-    def mark(self, run_id: str) -> None:
-        os.close(open_within(self.root, self.path, MARK + run_id, os.O_WRONLY | os.O_CREAT))
+    def mark(self, run_id: str, environment: str = "") -> None:
+        """Note that a run is at work, and in which environment once that is known."""
+        flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if environment else 0)
+        with open(open_within(self.root, self.path, MARK + run_id, flags), "wb") as file:
+            file.write(os.fsencode(environment))
 
     def unmark(self, run_id: str) -> None:
         with suppress(OSError):

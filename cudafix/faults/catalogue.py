@@ -346,9 +346,9 @@ DRIVER = (
             "The driver runs CUDA up to {runs}, and this build needs a later one",
             "The driver is too old for CUDA {cuda}",
         ),
-        advice="Use a build for an older CUDA, which needs no root and no reboot; or else update the driver.",
+        advice="Use a build for an older CUDA, which leaves the driver alone; or else update the driver.",
         exact_advice=(
-            "Use a build for CUDA {runs} or older, which needs no root and no reboot; or else update the driver.",
+            "Use a build for CUDA {runs} or older, which leaves the driver alone; or else update the driver.",
         ),
         found="The driver cannot run the CUDA release of a build",
         fix="Another build; failing that, a newer driver",

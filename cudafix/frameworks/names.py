@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from compat_matrix import load
 from compat_matrix.rows import Extension, ExtensionTrait, PackageName, PackageRole
+from cudafix.model.snapshot import Workload
 
 _ROWS = load().rows(PackageName)
 
@@ -27,6 +28,12 @@ def part_of(name: str, role: PackageRole) -> str:
 def extensions_with(trait: ExtensionTrait) -> dict[str, str]:
     """Return the packages that have a trait, each with the framework that it is for."""
     return {row.name: row.framework for row in load().rows(Extension) if trait in row.traits}
+
+
+def built_for(workload: Workload) -> str:
+    """Return its CUDA as messages give it. An extension's is read from library names, which may tell only the major."""
+    cuda = workload.cuda.value or ""
+    return cuda if workload.name in PACKAGED else cuda.removesuffix(".0")
 
 
 def has_trait(name: str, trait: ExtensionTrait) -> bool:

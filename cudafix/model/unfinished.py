@@ -4,7 +4,7 @@ from msgspec import Struct
 
 # The folder in an environment that holds the originals of runs, and the mark.
 ORIGINALS = ".cudafix"
-# A mark is an empty file in the folder of runs, or in an environment one that names that folder.
+# A mark in the folder of runs names the environment that the run changes, if any. One in there names that folder.
 MARK = "unfinished-"
 
 
@@ -13,3 +13,4 @@ class UnfinishedRun(Struct, frozen=True):
     store: str  # the folder that holds its journal
     environment: str = ""  # set if it has left the environment that is judged half changed
     mark: str = ""  # the file in that environment which says so
+    changing: str = ""  # the environment that it last began to change, which may not be the one that is judged

@@ -20,7 +20,6 @@ from cudafix.probes.unfinished import probe_unfinished_runs
 from cudafix.probes.variables import is_relevant
 from cudafix.rules.context import CheckContext
 from cudafix.rules.driver.installed import driver_version
-from cudafix.rules.driver.support import stated_driver_findings
 from cudafix.rules.engine import diagnose
 from cudafix.rules.scope import judged_workloads
 from cudafix.rules.stack import stack_of
@@ -35,9 +34,7 @@ def survey(request: Request) -> Survey:
         present = inspect_machine(msgspec.structs.replace(request, driver=""), with_python=False)
         machine.snapshot.gpus = present.snapshot.gpus  # some are known only through the driver that runs
     shared = diagnose(machine, request.selection)
-    unsupported = dict.fromkeys(stated_driver_findings(machine))
-    dropped = tuple(finding for finding in unsupported if request.selection.admits(finding.id))
-    shared = Diagnosis(dropped + shared.findings, shared.skipped)
+    dropped = [finding for finding in shared.findings if finding.id == "driver.gpu-unsupported"]
 
     discovery = discover(host_at(request.root, request.variables))
     result = Survey(machine, shared, is_of_everyone=discovery.is_of_everyone, stated_driver=request.driver)

@@ -307,7 +307,9 @@ class PythonSteps:
         compiled = _compiled_against(build)
         outdated = ", ".join(f"{package.name} {package.version}" for package in packages if package.name in compiled)
         if outdated:
-            notes.append(f"Built against the present {name}, and to be installed again for {build.label}: {outdated}.")
+            notes.append(
+                f"Afterwards reinstall what was compiled for the present {name}, to match {build.label}: {outdated}."
+            )
         for package in packages:
             for needed in self._requirements_against(build, package):
                 notes.append(

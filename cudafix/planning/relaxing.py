@@ -43,7 +43,7 @@ def with_offer(plan: Plan, project: Project, target: PlanTarget, matrix: Matrix)
         return plan
     moved = listing(f"{change.spec.name} {change.now}" for change in changes)
     offer = f"Lock it again with {moved}: --relax does not change a lock." if project.is_locked else ""
-    return replace(plan, conflicts=(*plan.conflicts, offer or f"--relax takes {moved}."))
+    return replace(plan, conflicts=(*plan.conflicts, offer or f"Add --relax to use {moved} instead."))
 
 
 def _changes(project: Project, target: PlanTarget, matrix: Matrix) -> list[Change]:

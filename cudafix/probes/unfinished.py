@@ -13,7 +13,7 @@ def probe_unfinished_runs(host: Host, python: PythonEnvironment | None) -> list[
     runs = {}
     store = store_path(host.root)
     for run_id in _marks_in(host, store):
-        runs[run_id] = UnfinishedRun(run_id, store)
+        runs[run_id] = UnfinishedRun(run_id, store, changing=host.text(os.path.join(store, MARK + run_id), 4096))
     if python:
         homes = python.site_folders if python.kind == "system" else ()
         for folder in (os.path.join(home, ORIGINALS) for home in (python.prefix, *homes)):

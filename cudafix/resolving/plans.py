@@ -37,7 +37,7 @@ from cudafix.solver.request import USUAL_PYTHON, applies
 from cudafix.solver.solving import NoGpuPackage
 from cudafix.solver.target import Target
 
-_UNRESOLVED = "This plan has not been resolved: `install` and `--resolve` ask the index for every package's version."
+_UNRESOLVED = "This plan has not been resolved against the package index. Add --resolve to see every version."
 
 
 def plan_project(request: Request, project: Project, target: PlanTarget, matrix: Matrix) -> Plan:

@@ -138,6 +138,7 @@ RULES = (
     _linux_hardware(
         support.unsupported_findings, "driver.gpu-unsupported", "driver.open-module-required", needs_files=False
     ),
+    _everywhere(support.stated_driver_findings, "driver.gpu-unsupported"),
     _linux_hardware(support.display_card_findings, "driver.gpu-unsupported", needs_files=False),
     _linux_hardware(dkms.not_built_findings, "driver.module-not-built"),
     _linux_hardware(versions.mismatch_findings, "driver.version-mismatch"),

@@ -207,7 +207,7 @@ def doubts(solution: Solution, target: Target, matrix: Matrix) -> Iterator[str]:
         *_system_doubts(solution, target),
     ]
     if found:
-        yield f"This plan leans on figures that are unverified: {'; '.join(found)}."
+        yield f"This plan relies on unverified figures: {'; '.join(found)}."
     for name in sorted({key for row in matrix.overlay_rows for key in row.source}):
         yield f"The matrix includes the rows of your {name.replace(':', ' ', 1)}."
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from cudafix.frameworks.names import PACKAGED
+from cudafix.frameworks.names import PACKAGED, built_for
 from cudafix.model.errors import Unknown
 from cudafix.model.findings import Finding
 from cudafix.model.hardware import Platform
@@ -204,10 +204,8 @@ def _driver_source(context: CheckContext, version: str) -> str:
 
 def _describe_workload(context: CheckContext, workload: Workload) -> str:
     parts = [workload.version if workload.package else workload.location]
-    if workload.name in PACKAGED and workload.cuda.value:
-        parts.append(f"built for CUDA {workload.cuda.value}")
-    elif workload.cuda.value:  # read from the names of its libraries, which may tell only the major
-        parts.append(f"built for CUDA {workload.cuda.value.removesuffix('.0')}")
+    if workload.cuda.value:
+        parts.append(f"built for CUDA {built_for(workload)}")
     elif workload.name in PACKAGED:
         parts.append("a CPU build" if workload.cuda.is_absent else f"no CUDA release known: {workload.cuda.origin}")
     cudnn = loaded_library(context, workload, "libcudnn")

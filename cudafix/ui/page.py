@@ -102,8 +102,9 @@ class Page:
             self.lines.append(" " * (self.width - len(aside)) + self._styled(aside, "faint"))
 
     def verbatim(self, text: str, indent: int = 0, style: str = "") -> None:
-        """Add a line that is not wrapped."""
-        self.lines.append(" " * indent + self._styled(printable(redact(text, self.secrets)), style))
+        """Add a line that is not wrapped, such as one of a file or of a tool's output. Its tabs become spaces."""
+        text = printable(redact(text, self.secrets).expandtabs(4))
+        self.lines.append(" " * indent + self._styled(text, style))
 
     def marked(self, lead: str, lead_style: str, text: str, style: str = "") -> None:
         """Add a line that is not wrapped, after a mark."""

@@ -113,7 +113,8 @@ def _show_preview(page: Page, forecast: TransactionPreview, indent: int) -> None
         for name, (old, new) in forecast.replaced.items()
     )
     added = sorted(f"{name} {short(version)}" for name, version in forecast.added.items())
-    for label, names in (("Removes", list(forecast.removed)), ("Changes", list(replaced)), ("Adds", added)):
+    adds = "Adds" if forecast.is_complete else "Adds at least"
+    for label, names in (("Removes", list(forecast.removed)), ("Changes", list(replaced)), (adds, added)):
         if names:
             page.prose(
                 f"{label} {len(names)}: {', '.join(names)}.", indent, style="warning" if label == "Removes" else ""

@@ -261,4 +261,4 @@ def lost(seconds: float, reason: str, has_answered: bool) -> Verdict:
 
 
 def undecided(*evidence: str, advice: str) -> Verdict:
-    return Verdict("undecided", "info", "The samples do not decide", evidence, advice)
+    return Verdict("undecided", "info", "The samples cannot tell what the bottleneck is", evidence, advice)

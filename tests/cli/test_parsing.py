@@ -38,7 +38,8 @@ def test_the_options_that_choose_a_machine_have_their_own_section():
 def test_a_usage_error_has_status_2_and_repeats_no_secret(line):
     result = cudafix(*line.split())
     assert (result.status, result.out) == (2, "")
-    assert "Usage:" in result.err or "Error:" in result.err
+    assert "--help" in result.err or "--pid" in result.err
+    assert max(map(len, result.err.splitlines())) <= 80
     assert "hunter2" not in result.err
 
 

@@ -118,6 +118,13 @@ def test_a_run_that_cannot_be_rolled_back_can_be_given_up(broken_environment, st
     assert faults(broken_environment) == [("framework.cpu-only", "error")]
 
 
+def test_another_environment_is_told_which_one_the_killed_run_was_changing(broken_environment, stalled):
+    killing.kill(*stalled, with_children=True)
+    findings = cudafix("check", "--json", "--python", sys.executable, "--only", "run.*").json["findings"]
+    assert [finding["severity"] for finding in findings] == ["warning"]
+    assert str(broken_environment.prefix) in " ".join(findings[0]["evidence"])
+
+
 def test_an_undo_that_is_killed_is_reported_and_finished_by_the_next(broken_environment):
     assert cudafix("repair", "--yes", *broken_environment.about).status == 0
     assert killing.run("undo", "--yes", die_at=12).status == 137

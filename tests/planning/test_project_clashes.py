@@ -180,7 +180,7 @@ def test_microsofts_index_counts_in_the_blame_and_in_relaxing(plan):
     text = f"{index}\nonnxruntime-gpu==1.18.0\ntorch==2.3.1+cu121\ntensorrt-cu12==10.13.3.9"
     conflicts = plan("requirements.txt", text, ("V100", "550.127.05")).json["conflicts"]
     assert [conflict[:6] for conflict in conflicts if conflict.startswith("Line")] == ["Line 4"]
-    assert conflicts[-1] == "--relax takes tensorrt-cu12 10.4.0."
+    assert conflicts[-1] == "Add --relax to use tensorrt-cu12 10.4.0 instead."
 
 
 def test_a_pinned_torchdata_chooses_the_torch_that_it_requires(plan):

@@ -31,7 +31,7 @@ def commands(plan):
 def test_a_refusal_says_what_relax_would_take(plan):
     refused = plan(OLD_PAIR)
     assert not refused.steps
-    assert refused.conflicts[-1] == "--relax takes torch 2.7.1+cu128 and torchvision 0.22.1."
+    assert refused.conflicts[-1] == "Add --relax to use torch 2.7.1+cu128 and torchvision 0.22.1 instead."
 
 
 def test_only_the_pins_in_the_way_move(plan):

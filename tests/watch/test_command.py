@@ -20,7 +20,7 @@ QUICKLY = ("watch", "--interval", "0.05")
 def test_a_commands_output_and_status_are_its_own(nvml):
     result = cudafix_child(*QUICKLY, "--", "WORD=out", "sh", "-c", "echo $WORD; echo err >&2; exit 7")
     assert (result.status, result.out) == (7, "out\n") and "err\n" in result.err
-    assert "It ended with status 7" in result.words and "The samples do not decide" in result.words
+    assert "It ended with status 7" in result.words and "The samples cannot tell" in result.words
 
 
 def test_json_is_alone_on_stdout_and_a_killed_command_has_a_shells_status(nvml):

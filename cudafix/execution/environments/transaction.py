@@ -53,6 +53,7 @@ def change_environment(
     former = {name: versions.get(name, "") for name in sorted(footprint.names)}
     change = EnvironmentChange(number, prefix, folder, creates, former)
     run.record(change)
+    run.store.mark(run.id, prefix)
 
     runner.progress("detail", "Keeping the files that this step replaces")
     with runner.tree(prefix) as tree:

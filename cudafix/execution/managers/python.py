@@ -60,7 +60,7 @@ class PythonManager(EnvironmentManager[PythonPackages]):
             shallow = after_others and not self.action.is_resolved
             preview = self.simulate(wheels_only=True, shallow=shallow)
             if shallow and preview.names:
-                preview.remarks.append("What these need in turn is resolved after the steps before it.")
+                preview.remarks.append("Their dependencies come too, and are known only after the earlier steps.")
         return replace(preview, folder=self.place)
 
     def once_removed(self, preview: TransactionPreview, gone: Collection[str]) -> TransactionPreview:

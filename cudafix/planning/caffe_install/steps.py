@@ -232,7 +232,9 @@ class CaffePlanner:
         for step in self.nvcc.steps if self.nvcc else ():
             if isinstance(step.action, CondaPackages):
                 specs += step.action.specs
-        reason = "conda-forge has the compiler and the libraries that Caffe is built with, and needs no root."
+        reason = (
+            "conda-forge has the compiler and the libraries that Caffe is built with. The system's stay as they are."
+        )
         if self.is_new_environment:
             return creation_steps(self.environment, specs, reason, self.target, self.matrix)
         missing = [spec for spec in specs if not has_conda_spec(spec, self.environment)]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from cudafix.faults import new_finding
+from cudafix.frameworks.names import built_for
 from cudafix.model.facts import Fact
 from cudafix.model.findings import Finding
 from cudafix.model.snapshot import Skip, Workload
@@ -94,7 +95,7 @@ def _judge(context: CheckContext, workload: Workload | None, title: str, cuda: s
 
 def _too_old(context: CheckContext, title: str, fault: TooOld, floor: str, runs: str) -> Finding:
     workload = fault.workload
-    who = f"{title} is built for CUDA {fault.cuda}, which" if workload else f"What {title} builds"
+    who = f"{title} is built for CUDA {built_for(workload)}, which" if workload else f"What {title} builds"
     needs = f"needs driver {floor} or newer" if floor else "needs a newer driver"
     finding = new_finding(
         "driver.too-old",
@@ -131,8 +132,7 @@ def _what_it_runs(context: CheckContext, fault: TooOld, runs: str) -> str:
 def _advice(context: CheckContext, workload: Workload | None) -> str:
     if workload and workload.package:
         return (
-            f"Install a build of {workload.title} that this driver runs, which needs no root and no reboot; "
-            "or else a newer driver."
+            f"Install a build of {workload.title} that this driver runs, which needs no reboot; or else a newer driver."
         )
     if context.snapshot.windows:
         from cudafix.rules.driver.device_manager import install_advice

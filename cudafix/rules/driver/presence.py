@@ -111,7 +111,7 @@ def _absent_from_bus(platform: Platform) -> tuple[str, str]:
         evidence += f" This is a Slurm {place}."
         advice = (
             "Run on a GPU node, as with `srun --gres=gpu:1 cudafix`. "
-            "To judge these files for that node from here: `cudafix check --gpu NAME --driver VERSION`."
+            "To judge these files from here, name its GPU and driver, as in `cudafix check --gpu A100 --driver 580`."
         )
     elif platform.notebook:
         evidence += f" This {platform.notebook} session was started without a GPU."
@@ -120,7 +120,7 @@ def _absent_from_bus(platform: Platform) -> tuple[str, str]:
         evidence += " A container sees its host's bus, so the host has none."
         advice = (
             "Run it on a host with an NVIDIA GPU. "
-            "To judge this image for one: `cudafix check --gpu NAME --driver VERSION`."
+            "To judge this image for one, name its GPU and driver, as in `cudafix check --gpu A100 --driver 580`."
         )
     elif platform.kind == "vm":
         model = f" ({platform.model})" if platform.model else ""

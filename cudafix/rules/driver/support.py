@@ -116,7 +116,7 @@ def stated_driver_findings(context: CheckContext) -> Iterator[Finding]:
     if version in ("", "none"):
         return
     gpus = [gpu for gpu in context.snapshot.gpus.value or () if gpu not in state.display_cards(context)]
-    for gpu in gpus:
+    for gpu in {gpu.name: gpu for gpu in gpus}.values():
         trouble = _trouble_by_matrix(context, gpu, version, "")
         if trouble:
             yield new_finding(
@@ -125,7 +125,7 @@ def stated_driver_findings(context: CheckContext) -> Iterator[Finding]:
                 subject=gpu.name,
                 summary=_wording(context, trouble.kind, version, [gpu])[0],
                 evidence=(trouble.reason,),
-                advice="Choose a branch that supports it.",
+                advice=f'Choose a driver branch that supports it. `cudafix matrix "{gpu.name}"` lists them.',
             )
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from compat_matrix.architectures import Coverage
 from compat_matrix.rows import TensorFlowBuild
 from cudafix.faults import new_finding
-from cudafix.frameworks.names import PACKAGED
+from cudafix.frameworks.names import PACKAGED, built_for
 from cudafix.model.findings import Finding, Severity
 from cudafix.model.snapshot import Skip, Workload
 from cudafix.model.versions import between, cuda_major_of_wheel, major, numbers, release
@@ -150,7 +150,7 @@ def _for_other_cuda(context: CheckContext, fault: WrongCudnn) -> Finding | None:
     wheel_cuda = cuda_major_of_wheel(owner.name)
     if not wheel_cuda or wheel_cuda == major(workload.cuda.value):
         return None
-    evidence = f"That is from {owner.name}, and {workload.title} is built for CUDA {workload.cuda.value}."
+    evidence = f"That is from {owner.name}, and {workload.title} is built for CUDA {built_for(workload)}."
     return _mismatch(fault, "warning", f"{workload.title} loads a cuDNN built for CUDA {wheel_cuda}", evidence)
 
 

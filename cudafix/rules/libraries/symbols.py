@@ -277,7 +277,7 @@ def _unexplained(context: CheckContext, failure: LinkFailure, library: Loaded | 
         cause.append(f"That is not the file which {altered.name} {altered.version} installed: its size differs.")
         advice, detail = f"Reinstall {altered.name}.", Altered(altered)
     elif library and is_driver_library(library.elf.soname):
-        advice = f"That function came with a later driver. Upgrade the driver, or use a {who} for an older CUDA."
+        advice = f"That function came with a later driver. Upgrade it, or use a build of {who} for an older CUDA."
     elif library:
         advice = f"Install the release of {posixpath.basename(library.path)} that {who} was built with, or rebuild it."
     elif failure.symbols[0].is_pythons:
