@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from compat_matrix.rows import Pin
 from cudafix.frameworks.names import COMPANIONS, PACKAGED, TITLES
-from cudafix.model.versions import major, numbers, series
+from cudafix.model.versions import numbers, series
 from cudafix.model.wording import listing
 from cudafix.projects.specs import Spec
 from cudafix.solver.clashes import platform_obstacle
-from cudafix.solver.relaxing import relaxed
+from cudafix.solver.relaxing import nearest_release, relaxed
 from cudafix.solver.request import StackRequest
 from cudafix.solver.search import Search
 from cudafix.solver.solution import Solution
@@ -159,32 +159,9 @@ def _unpinned(name: str, search: Search) -> Solution | None:
     asked = next((spec.versions for spec in specs if spec.name == name and spec.versions), "")
     version = ".".join(map(str, numbers(asked)))
     if name in ("cuda", "cudnn"):
-        return _nearest_release(name, version, search)
+        return nearest_release(name, version, search)
     bounded = [re.split("[<>]", row.requirement)[0] for row in search.matrix.rows(Pin)]
     if name not in (*TITLES, *COMPANIONS, *bounded, *search.request.gpu_packages):
         return None  # the solver does not weigh it, so its pin is not the trouble
     in_place = StackRequest(tuple(Spec(name) if spec.name == name else spec for spec in specs))
     return replace(search, request=in_place, near={name: version} if version else {}).best()
-
-
-def _nearest_release(name: str, version: str, search: Search) -> Solution | None:
-    """Try the releases of CUDA or cuDNN, from the nearest to `version` outwards."""
-    loose = search.request.without(name)
-    # One try without the pin tells whether any value of it can help.
-    if not replace(search, request=loose.plus(Spec(name))).best():
-        return None
-    if name == "cuda":
-        known = {row.cuda for row in search.matrix.cuda_releases()}
-    else:
-        known = {row.cudnn for row in search.matrix.cudnn_releases()}
-    ordered = sorted({*known, series(version)}, key=numbers)
-    home = ordered.index(series(version))
-
-    def distance(release: str) -> tuple[int, bool, str]:
-        return abs(ordered.index(release) - home), major(release) != major(version), release
-
-    for release in sorted(known, key=distance):
-        found = replace(search, request=loose.plus(Spec(name, f"=={release}.*"))).best()
-        if found:
-            return found
-    return None

@@ -9,7 +9,7 @@ from compat_matrix.rows import Pin
 from cudafix.frameworks.companions import paired_release
 from cudafix.frameworks.names import COMPANIONS, FRAMEWORKS
 from cudafix.model.requirements import name_of
-from cudafix.model.versions import in_series, numbers, series
+from cudafix.model.versions import in_series, major, numbers, series
 from cudafix.projects.specs import Spec
 from cudafix.solver.bounds import caps, clashing_bounds
 from cudafix.solver.offers import bounds_of
@@ -55,6 +55,8 @@ def _nearest(names: list[str], search: Search) -> Solution | None:
                 near[spec.name] = spec.versions.lstrip("=").partition("+")[0]
     # A lower bound asks for nothing old, so it is no reason to stay near it.
     near = {name: version for name, version in near.items() if not request.admits(name, "9999")}
+    if names == ["cuda"] and "cuda" in near:  # the search weighs `near` only for packages
+        return nearest_release("cuda", near["cuda"], search)
     if "torch" not in near:
         near |= _torch_of_companions(search)
     loose = tuple(Spec(spec.name, extras=spec.extras) if spec.name in names else spec for spec in request.specs)
@@ -65,6 +67,29 @@ def _nearest(names: list[str], search: Search) -> Solution | None:
     of_index = [replace(spec, versions="") for spec in request.specs if spec.name == "onnxruntime" and spec.cuda]
     keeping_it = replace(loosened, request=replace(request, specs=(*loose, *of_index))).best() if of_index else None
     return keeping_it or loosened.best()
+
+
+def nearest_release(name: str, version: str, search: Search) -> Solution | None:
+    """Try the releases of CUDA or cuDNN, from the nearest to `version` outwards."""
+    loose = search.request.without(name)
+    # One try without the pin tells whether any value of it can help.
+    if not replace(search, request=loose.plus(Spec(name))).best():
+        return None
+    if name == "cuda":
+        known = {row.cuda for row in search.matrix.cuda_releases()}
+    else:
+        known = {row.cudnn for row in search.matrix.cudnn_releases()}
+    ordered = sorted({*known, series(version)}, key=numbers)
+    home = ordered.index(series(version))
+
+    def distance(release: str) -> tuple[int, bool, str]:
+        return abs(ordered.index(release) - home), major(release) != major(version), release
+
+    for release in sorted(known, key=distance):
+        found = replace(search, request=loose.plus(Spec(name, f"=={release}.*"))).best()
+        if found:
+            return found
+    return None
 
 
 def _torch_of_companions(search: Search) -> dict[str, str]:

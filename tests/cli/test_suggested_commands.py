@@ -113,6 +113,12 @@ def test_check_says_that_a_stated_driver_drops_the_gpu(machine):
     assert "to 580" in cudafix(*words).out
 
 
+def test_relax_takes_the_cuda_that_the_refusal_calls_nearest(machine):
+    refusal = equip(machine, GTX_1080_TI, driver="550.107.02").run("plan", "cuda==13").words
+    assert "nearest that works is cuda==12.9" in refusal and "--relax to use cuda 12.9" in refusal
+    assert machine.run("plan", "cuda==13", "--relax", "--json").json["stack"]["cuda"] == "12.9"
+
+
 def test_undo_says_only_that_a_run_is_at_work(unlinked_cudnn):
     unlinked_cudnn.run("repair", "--yes")
     unlinked_cudnn.run("undo", "--yes")
