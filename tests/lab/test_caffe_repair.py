@@ -19,7 +19,9 @@ RELINK = f"-W .build_release/src/caffe/net.o {LINK}"
 PYCAFFE = "-W python/caffe/_caffe.cpp python/caffe/_caffe.so"
 SHORT_BUILD = """#!/bin/sh
 [ "$1" = --build ] || exec /usr/bin/cmake "$@"
-make -C "$2" caffeproto && make -C "$2/src/caffe" util/io.cpp.o
+cd "$2"; mkdir -p include/caffe/proto
+protoc -I../src/caffe/proto --cpp_out=include/caffe/proto ../src/caffe/proto/caffe.proto
+make -C src/caffe util/io.cpp.o
 """
 
 
@@ -86,13 +88,13 @@ def test_check_predicts_what_make_then_says_and_explain_agrees(debian, damage, g
 
 
 def test_a_cmake_tree_is_diagnosed_and_mended(debian):
-    """Of its build, only the file that needed both changes is compiled."""
+    """Of its build, only the file that was changed is compiled."""
     folder = f"{HOME}/with-cmake"
     export_source(debian, folder)
     debian.sh("apt-get -qq install --no-install-recommends cmake")
     (debian / "/usr/local/bin/cmake").write_text(SHORT_BUILD)
     (debian / "/usr/local/bin/cmake").chmod(0o755)
-    configure = f"mkdir {folder}/build; cd {folder}/build; cmake -DCPU_ONLY=ON .. >cmake.log 2>&1"
+    configure = f"mkdir {folder}/build; cd {folder}/build; cmake -DCPU_ONLY=ON -DUSE_OPENCV=OFF .. >cmake.log 2>&1"
     assert debian.as_user(configure).status == 1
     assert faults(debian, "cudafix explain build/cmake.log", folder) == [MISSING]
     assert faults(debian, "cudafix check --caffe .", folder) == [SETTINGS, SOURCE, PYTHON]
