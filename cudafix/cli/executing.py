@@ -160,7 +160,8 @@ def _offer_verification(request: Request, result: Result, consent: Consent) -> i
     """
     from cudafix.cli.verify import run_verification, why_not_verifiable
 
-    if why_not_verifiable(request):
+    is_for_cpu = "caffe" in result.left.stack and "cuda" not in result.left.stack
+    if is_for_cpu or why_not_verifiable(request):
         return console.OK
     can_run = not (consent.yes or result.activation or request.pid)  # that process may be another user's
     if can_run and _agrees("Prove now that the GPU computes?"):

@@ -83,7 +83,7 @@ def test_a_cpu_build_that_is_killed_carries_on_and_trains(debian):
     first = debian.sh(f"ls -tr $({objects}) | head -n 1").strip()
     compiled = (debian / first).stat().st_mtime_ns
 
-    debian.said(install)
+    assert "cudafix verify" not in debian.said(install)
     assert debian.sh(f"find {folder} ! -user ada") == ""
     assert (debian / first).stat().st_mtime_ns == compiled
     assert_nothing_is_left_to_do(debian, folder, "'caffe[cpu]'")
