@@ -30,7 +30,7 @@ def edited(plan):
 
 
 def config_of(plan):
-    (write,) = of_kind(plan, WriteText)
+    (write,) = (write for write in of_kind(plan, WriteText) if write.path.endswith("Makefile.config"))
     return write.text
 
 
@@ -183,3 +183,9 @@ def test_a_folder_in_the_way_is_a_conflict_and_a_tree_there_is_used(equipped):
         equipped.write(f"{folder}/{name}", "")
     plan = inspect_and_plan(equipped.request(specs=("caffe",))).plan
     assert not of_kind(plan, FetchSource) and of_kind(plan, BuildCaffe)[0].folder == folder
+
+
+def test_an_environment_of_another_python_gets_one_beside_it(torch_machine):
+    plan = torch_machine.plan(specs=("caffe",))
+    (venv,) = of_kind(plan, CreateVenv)
+    assert venv.prefix.endswith("/caffe-env") and "torch" not in plan.stack

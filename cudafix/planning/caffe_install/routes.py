@@ -43,6 +43,9 @@ def target_for_caffe(
     """Tell the solver if Caffe goes through conda-forge, where it may then take the toolkit from."""
     if target.os != "linux" or not any(spec.name == "caffe" for spec in specs):
         return target
+    if target.environment and not StackRequest(tuple(specs)).without("caffe").frameworks:
+        # Caffe links its own toolkit, so the frameworks that are installed have no say in which.
+        target = replace(target, environment=replace(target.environment, frameworks={}))
     return replace(target, wants_conda=target.wants_conda or _takes_conda(specs, target, matrix, context))
 
 
