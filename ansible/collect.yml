@@ -2,7 +2,7 @@
 #
 #   ansible-playbook -i inventory ansible/collect.yml && cudafix fleet snapshots
 #
-# docs/automation.md lists the variables.
+# docs/snapshots.md lists the variables.
 - name: Collect cudafix snapshots
   hosts: all
   gather_facts: false

@@ -3,7 +3,7 @@
 #
 #   ansible-playbook -i inventory ansible/repair.yml --check
 #
-# docs/automation.md lists the variables.
+# docs/snapshots.md lists the variables.
 - name: Repair the CUDA stack
   hosts: all
   gather_facts: false

@@ -14,11 +14,13 @@ from cudafix.faults import require_known_faults
 from cudafix.model.findings import Selection
 from tests.support.commands import cudafix
 from tests.support.compiling import program
-from tests.support.machines import LinuxMachine
+from tests.support.machines import LinuxMachine, caffe_trees
 
 PROJECT = Path(__file__).parents[1]
-PAGES = {path: MarkdownIt().enable("table").parse(path.read_text()) for path in PROJECT.glob("docs/*.md")}
-PAGES[PROJECT / "README.md"] = MarkdownIt().enable("table").parse((PROJECT / "README.md").read_text())
+README = PROJECT / "README.md"
+MANUAL = [README, *PROJECT.glob("docs/*.md")]
+OTHER_PAGES = [PROJECT / name for name in ("CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md")]
+PAGES = {path: MarkdownIt().enable("table").parse(path.read_text()) for path in MANUAL + OTHER_PAGES}
 
 # Where a command may start: a line, a prompt, a pipe, a substitution, or after a program that runs another.
 CALL = re.compile(r"(?:^ *|\$ |[|:(] ?|&& |(?:sudo|ssh|srun|RUN) (?:\S+ )*?)cudafix((?: .*)?)$", re.M)
@@ -98,6 +100,9 @@ def desk(tmp_path_factory):
     machine.place("/llama-server", program())
     machine.folder("/home/user")
     machine.variables["HOME"] = "/home/user"
+    machine.write("/home/user/caffe/Makefile", caffe_trees.MAKEFILE)
+    machine.write("/home/user/caffe/Makefile.config", caffe_trees.WORKING)
+    machine.write("/home/user/caffe/include/caffe/caffe.hpp", "")
     machine.run("snapshot", "-o", folder / "works.json")
     machine.remove(f"{libraries}/libcudnn.so.8")
     machine.run("snapshot", "-o", folder / "broken.json")
@@ -113,7 +118,7 @@ def desk(tmp_path_factory):
 
 def on(machine, words):
     """The example, turned on the test machine. Whatever would change it is a dry run."""
-    flags, words = flags_of(words[0]), [word.replace("{}", "gpu1") for word in words]
+    flags, words = flags_of(words[0]), [word.replace("{}", "gpu1").replace("~/", "/home/user/") for word in words]
     if "--from" in words:
         return ["snapshot.json" if word == "-" else word for word in words]
     if "--root" in flags and "--os" not in words and (words[0] != "explain" or "--here" in words):
@@ -165,4 +170,10 @@ def test_links_lead_somewhere(page):
         path, _, anchor = link.partition("#")
         target = (page.parent / path).resolve() if path else page
         assert target.exists() and (not anchor or anchor in anchors_of(target)), link
-    assert page.name == "README.md" or f"(docs/{page.name})" in (PROJECT / "README.md").read_text(), "unlisted"
+    assert page == README or f"({page.relative_to(PROJECT)})" in README.read_text(), "unlisted"
+
+
+@pytest.mark.parametrize("page", sorted(MANUAL), ids=lambda page: page.name)
+def test_the_manual_cites_no_source_file(page):
+    shown = re.sub(r"<!--.*?-->", "", page.read_text())
+    assert not re.findall(r"\btests/\S*|\b(?:cudafix|compat_matrix|scripts)/\S*\.py", shown)

@@ -165,13 +165,20 @@ def test_the_archives_hold_the_project_and_nothing_else(sources):
     assert held - known == {"PKG-INFO"}
     assert {name.partition("/")[0] for name in held} == {
         *("ansible", "compat_matrix", "cudafix", "docs", "schemas", "scripts", "tests"),
+        *("CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md"),
         *(".gitignore", "LICENSE", "PKG-INFO", "README.md", "pyproject.toml"),
     }
 
 
-@pytest.mark.parametrize("start", ["python3 -m venv", "uv tool install", "micromamba create"])
-def test_the_readmes_routes_work_as_written(start, pythons, monkeypatch):
-    (line,) = re.findall(rf"^{start} .*", (CHECKOUT / "README.md").read_text(), re.M)
+def test_the_readmes_first_commands_work_as_written(pythons, monkeypatch):
+    lines = re.search(r"```sh\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.S)[1]
+    monkeypatch.setenv("PATH", f"{pythons}/3.12/bin:{os.environ['PATH']}")
+    assert re.search(r"^GPU  ", run("sh", "-ec", lines.replace("URL", CHECKOUT.as_uri()), statuses=(0, 1)), re.M)
+
+
+@pytest.mark.parametrize("start", ["uv tool install", "micromamba create"])
+def test_the_routes_for_an_older_python_work_as_written(start, pythons, monkeypatch):
+    (line,) = re.findall(rf"^{start} .*", (CHECKOUT / "docs/setup.md").read_text(), re.M)
     run("git", "clone", "--quiet", CHECKOUT, "clone")
     os.mkdir("tools")
     os.symlink(UV, "tools/uv")
