@@ -18,7 +18,8 @@ COMMANDS = (
 # What other tools call them.
 _SYNONYMS = {
     **dict.fromkeys(("doctor", "diagnose", "status", "info"), "check"),
-    **dict.fromkeys(("rollback", "revert", "uninstall"), "undo"),
+    **dict.fromkeys(("rollback", "revert"), "undo"),
+    **dict.fromkeys(("uninstall", "purge", "delete"), "remove"),
     **dict.fromkeys(("switch", "select"), "use"),
     "fix": "repair",
     "test": "verify",

@@ -19,9 +19,11 @@ from cudafix.jobs.toolkits import (
     DEFAULT_LINK,
     active_environment,
     asked_title,
+    driver_shortfall,
     is_asked_for,
     matching,
     system_toolkits,
+    title_of,
     what_is_there,
 )
 from cudafix.loader.files import is_under
@@ -76,6 +78,7 @@ def plan_removal(
             root=request.root, conflicts=(f"cudafix leaves {title}, which is in use.", *dict.fromkeys(users), advice)
         )
     notes += map(Note, _remarks(context, going))
+    notes += map(Note, _on_next_default(context, dependents.without(context, going, steps)))
     steps = in_sequence(steps, allow_disruption=request.allow_disruption)
     return Plan(root=request.root, steps=tuple(steps), notes=tuple(notes))
 
@@ -199,7 +202,7 @@ def _alternative_steps(context: CheckContext, going: Footprint) -> Iterator[Step
 
 
 def _link_steps(context: CheckContext, going: Footprint) -> Iterator[Step]:
-    """Point /usr/local/cuda at the newest toolkit that stays, and remove the other symlinks to what goes."""
+    """Point /usr/local/cuda at the best toolkit that stays, and remove the other symlinks to what goes."""
     files, owned = context.files, going.paths
     for path in map(files.resolve_parent, (*files.glob("/usr/local/cuda*"), *files.glob("/opt/cuda*"))):
         entry = files.lstat(path)
@@ -207,15 +210,33 @@ def _link_steps(context: CheckContext, going: Footprint) -> Iterator[Step]:
             continue
         if files.real(path) not in going.homes or any(is_under(link, LINKS) for link in files.trace(path).links):
             continue
-        staying = [each.home for each in system_toolkits(context) if each.kind == "standalone" and each.nvcc]
-        staying = [home for home in staying if home not in going.homes and only_root_writes(context, home, entry.uid)]
-        if staying and path == files.resolve_parent(DEFAULT_LINK):
-            reason = "That is the newest toolkit that stays."
-            yield _on_path(context, path, f"Point {path} at {staying[-1]}", reason, SetLink(path, entry, staying[-1]))
+        home, reason = _next_default(context, going, entry.uid)
+        if home and path == files.resolve_parent(DEFAULT_LINK):
+            yield _on_path(context, path, f"Point {path} at {home}", reason, SetLink(path, entry, home))
         else:
             yield _on_path(
                 context, path, f"Remove the symlink {path}", "It would lead nowhere.", RemoveFile(path, entry)
             )
+
+
+def _next_default(context: CheckContext, going: Footprint, owner: int) -> tuple[str, str]:
+    """Return the folder of the newest toolkit that stays, if possible one that the driver runs, and the reason."""
+    staying = [each for each in system_toolkits(context) if each.kind == "standalone" and each.nvcc]
+    staying = [each for each in staying if each.home not in going.homes and only_root_writes(context, each.home, owner)]
+    runnable = [each for each in staying if not driver_shortfall(context, each)]
+    if runnable and runnable != staying:
+        return runnable[-1].home, "Of the toolkits that stay, that is the newest which the driver runs."
+    return staying[-1].home if staying else "", "That is the newest toolkit that stays."
+
+
+def _on_next_default(context: CheckContext, later: CheckContext) -> Iterator[str]:
+    """Warn if the default passes to a toolkit that is too new for the driver."""
+    home = later.files.real(DEFAULT_LINK)
+    if home == context.files.real(DEFAULT_LINK):
+        return
+    for toolkit in system_toolkits(context):
+        if toolkit.home == home and (shortfall := driver_shortfall(context, toolkit)):
+            yield f"{title_of(toolkit)} becomes the default. {shortfall}"
 
 
 def _package_steps(context: CheckContext, going: Footprint, ownership: Ownership, title: str) -> Iterator[Step]:

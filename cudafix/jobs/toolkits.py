@@ -7,6 +7,7 @@ from cudafix.model.versions import numbers, release
 from cudafix.model.wording import listing
 from cudafix.projects.specs import Spec
 from cudafix.rules.context import CheckContext
+from cudafix.rules.driver.installed import driver_version
 
 DEFAULT_LINK = "/usr/local/cuda"
 
@@ -37,6 +38,14 @@ def runtime_of(context: CheckContext, toolkit: Toolkit) -> str:
         names = [name for name in context.files.names(folder) if name.startswith("libcudart.so.")]
         if names:
             return f"{folder}/{min(names, key=len)}"
+    return ""
+
+
+def driver_shortfall(context: CheckContext, toolkit: Toolkit) -> str:
+    """Return a sentence if the driver cannot run what a toolkit builds, and otherwise ""."""
+    driver, floor = driver_version(context).value, context.matrix.driver_floor(release_of(toolkit))
+    if driver and floor and numbers(driver) < numbers(floor):
+        return f"What it builds needs driver {floor} or newer, and this machine has {driver}."
     return ""
 
 

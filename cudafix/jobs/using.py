@@ -15,6 +15,7 @@ from cudafix.jobs.toolkits import (
     DEFAULT_LINK,
     active_environment,
     asked_title,
+    driver_shortfall,
     matching,
     release_of,
     runtime_of,
@@ -29,14 +30,12 @@ from cudafix.model.activation import VariableEdit
 from cudafix.model.notes import Note
 from cudafix.model.request import Request
 from cudafix.model.snapshot import DlopenCall, PythonEnvironment, Toolkit
-from cudafix.model.versions import numbers
-from cudafix.model.wording import listing
+from cudafix.model.wording import first_few, listing
 from cudafix.planning.activation import activation_scripts, as_activated, edited_scripts
 from cudafix.planning.privileges import privilege_for
 from cudafix.planning.simulation import after
 from cudafix.projects.specs import Spec
 from cudafix.rules.context import CheckContext
-from cudafix.rules.driver.installed import driver_version
 from cudafix.rules.libraries.library_dirs import is_in_environment, only_root_writes
 from cudafix.rules.toolchain.nvcc import torch_refuses
 
@@ -98,9 +97,8 @@ def _cautions(context: CheckContext, toolkit: Toolkit) -> list[str]:
     cuda = release_of(toolkit)
     if not toolkit.nvcc:
         cautions.append(f"{toolkit.home} has no nvcc. To get it, run `cudafix install cuda=={cuda}`.")
-    driver, floor = driver_version(context).value, context.matrix.driver_floor(cuda)
-    if driver and floor and numbers(driver) < numbers(floor):
-        cautions.append(f"What it builds needs driver {floor} or newer, and this machine has {driver}.")
+    if shortfall := driver_shortfall(context, toolkit):
+        cautions.append(shortfall)
     for workload in context.snapshot.workloads:
         if workload.name == "torch" and torch_refuses(cuda, workload.cuda.value or ""):
             cautions.append(f"PyTorch is built for CUDA {workload.cuda.value}, and compiles no extension with {cuda}.")
@@ -144,7 +142,7 @@ def _for_system(
     later = after(context, steps)
     home = DEFAULT_LINK if toolkit.kind == "standalone" else toolkit.home
     edits = list(_overriding_variables(later, toolkit, home))
-    notes = []
+    notes = list(_on_uncached(context, later)) if steps else []
     if edits:
         names = listing(edit.name for edit in edits)
         reason = f"In this shell, {names} would still choose another toolkit. Change that where it is set."
@@ -152,6 +150,14 @@ def _for_system(
     elif toolkit.nvcc and not _nvcc_on_path(later):
         notes.append(f"To run nvcc by its name, put {home}/bin on PATH.")
     return steps, notes
+
+
+def _on_uncached(context: CheckContext, later: CheckContext) -> Iterator[str]:
+    """Name what the loader stops finding, such as a cuDNN that was copied into the former default."""
+    lost = cached_libraries(context, rebuilt=False).keys() - cached_libraries(later, rebuilt=True).keys()
+    sonames = sorted(name for name in lost if not name.endswith(".so"))
+    if sonames:
+        yield f"Programs will no longer find {first_few(sonames)} through the loader's cache."
 
 
 def _loader_steps(context: CheckContext, later: CheckContext, toolkit: Toolkit) -> Iterator[Step]:

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from tests.support.commands import require_root
+from tests.support.commands import cudafix, require_root
 
 OLD, NEW = "/usr/local/cuda-11.2", "/usr/local/cuda-12.4"
 
@@ -217,3 +217,28 @@ def test_a_plain_user_removes_nothing_while_another_persons_home_is_closed(two_t
     monkeypatch.setattr(os, "geteuid", lambda: 1234)
     result = two_toolkits.run("remove", "cuda==11.2", "--dry-run")
     assert result.status == status and ("same command as root" in result.words) == bool(status), result.words
+
+
+def test_the_default_passes_to_a_toolkit_that_the_driver_runs(machine):
+    machine.gpu()
+    machine.driver("470.256.02")
+    machine.toolkit("11.2.152", configured=False)
+    machine.toolkit("12.4.127", configured=False)
+    machine.toolkit("11.8.89")
+    assert f"ln -sfn {OLD} /usr/local/cuda" in commands(machine, "cuda==11.8")
+    assert "becomes the default" not in str(planned(machine, "cuda==11.8")["notes"])
+    notes = planned(machine, "cuda==11.8", "cuda==11.2")["notes"]
+    assert "CUDA 12.4 becomes the default. What it builds needs driver 525" in str(notes)
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        ("uninstall cuda", "Did you mean remove?"),
+        ("remove cudnn", "cudafix remove cudnn==8.9"),
+        ("remove /opt/cuda-11.2", "a release, not a folder"),
+    ],
+)
+def test_a_slip_is_answered_with_what_was_meant(words, hint):
+    result = cudafix(*words.split())
+    assert result.status == 2 and hint in result.words

@@ -132,3 +132,16 @@ def test_cudnn_follows_the_toolkit_in_use(gpu_machine):
     assert not any("cuDNN" in step["title"] for step in stack()["steps"])
     for_new = stack(f"--env=CUDA_HOME={NEW}")
     assert for_new["stack"]["cuda"] == "12.4" and any("cuDNN" in step["title"] for step in for_new["steps"])
+
+
+def test_a_release_may_be_spelt_as_its_folder_is(two_toolkits):
+    assert planned(two_toolkits, "cuda-11.2").json["stack"] == {"cuda": "11.2"}
+
+
+def test_a_library_that_leaves_the_cache_with_the_former_default_is_named(gpu_machine):
+    gpu_machine.toolkit("11.8.89", configured=False)
+    gpu_machine.toolkit("11.2.152", cudnn="8.1.1", configured=False)
+    gpu_machine.link("/usr/local/cuda", OLD)
+    gpu_machine.write("/etc/ld.so.conf.d/cuda.conf", "/usr/local/cuda/lib64\n")
+    gpu_machine.ldconfig()
+    assert "no longer find libcudnn.so.8" in str(planned(gpu_machine, "cuda==11.8").json["notes"])
