@@ -60,7 +60,9 @@ def _show_verdict(page: Page, request: Request, result: Survey) -> None:
         if faulty and not result.shared.count("error"):
             request = _about(request, max(faulty, key=lambda row: bool(row.diagnosis.count("error"))))
         sentence = f"{' '.join(parts)}{unread} Nothing has been changed. To see the first fix:"
-        console.suggest(page, sentence, next_command("repair --dry-run", request))
+        # `repair` refuses hardware that the machine does not have.
+        command = "plan" if request.driver or request.gpus else "repair --dry-run"
+        console.suggest(page, sentence, next_command(command, request))
         return
     if any(row.driver_change == "breaks" for row in rows):
         return

@@ -197,3 +197,9 @@ def test_windows_environments_are_judged(gpu_windows):
     gpu_windows.flags = []
     gpu_windows.variables["CONDA_PREFIX"] = prefix
     assert by_prefix(surveyed(gpu_windows), lambda each: "torch" in each["stack"]) == {prefix: True}
+
+
+def test_the_fix_for_a_stated_driver_can_be_pasted(server):
+    suggested = server.run("check", "--all", "--driver", "470.256.02").out.rpartition("first fix:")[2]
+    result = cudafix(*shlex.split(suggested.replace("\\\n", ""))[1:])
+    assert result.status == 0 and "torch" in result.out, result.words
