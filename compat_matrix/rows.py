@@ -505,6 +505,7 @@ class OperatingSystem(Row, frozen=True):
     cudnn_last: MaybeVersion = ""  # the last cuDNN that it is known to have, if it gets no more
     lacks_cudnn: bool = False  # it is not known to have any
     drivers: tuple[int, ...] = ()  # the branches that the distribution packages itself
+    own_cuda: MaybeVersion = ""  # the release of its own nvidia-cuda-toolkit
     branch_hold: Literal["", "stream", "versionlock", "versionlock-plugin"] = ""  # how dnf keeps to a driver branch
     needs_epel: bool = False  # DKMS comes from EPEL
     codename: str = ""  # what a derivative's os-release has in UBUNTU_CODENAME or DEBIAN_CODENAME

@@ -194,6 +194,7 @@ class SystemPackages(PackageAction, frozen=True):
     last_branch: int = 0  # that supports every GPU, if known
     from_nvidia: bool = False  # it installs the driver of NVIDIA's repository
     without_recommends: bool = False  # for apt, whose recommended packages would bring a desktop's parts
+    keeps_driver: bool = False  # it stops if the package manager would add or change a driver for it
     is_superseded: bool = False  # it removes what an earlier step replaces, so it cannot be simulated before that
 
     @property

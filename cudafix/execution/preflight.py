@@ -15,6 +15,7 @@ from cudafix.execution.managers.driver import DriverTransaction
 from cudafix.execution.managers.environment import EnvironmentManager
 from cudafix.execution.runner import CommandRunner, Progress
 from cudafix.host.portable import WINDOWS
+from cudafix.model.driver_packages import is_core
 from cudafix.model.errors import StepFailed
 from cudafix.model.preview import TransactionPreview
 from cudafix.model.wording import listing, size
@@ -111,6 +112,10 @@ def vetted(manager: PackageManager[Any], preview: TransactionPreview) -> Transac
     unnamed = [name for name in preview.removed if name.partition(":")[0] not in named]
     if unnamed:
         raise StepFailed(f"it would also remove {listing(unnamed)}, which the plan does not name")
+    if isinstance(manager.action, SystemPackages) and manager.action.keeps_driver:
+        of_driver = [name for name in (*preview.added, *preview.replaced) if is_core(name)]
+        if of_driver:
+            raise StepFailed(f"it would change the driver, by installing {listing(of_driver)}")
     if sys.platform == "win32":
         from cudafix.execution.windows.in_use import require_idle
 

@@ -186,7 +186,7 @@ def _plan_packages(request: Request, context: CheckContext | None, driver: Plan 
     plan = with_conda_packages(plan, project, target)
     plan = with_builds(plan, project, sources, target, matrix, context)
     if driver:
-        plan = with_stack(driver, plan)
+        plan = with_stack(driver, plan, matrix)
     elif context:
         plan = replace(plan, notes=(*_dead_gpu_notes(context), *plan.notes))
     plan = ready_to_execute(plan, context, allow_disruption=request.allow_disruption)

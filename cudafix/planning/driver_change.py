@@ -13,6 +13,7 @@ from cudafix.actions.plan import Plan, Step
 from cudafix.actions.runfile import RemoveRunfile
 from cudafix.model.driver_packages import NVIDIAS_OWN, driver_version_in, is_part
 from cudafix.model.errors import Unknown, UsageError
+from cudafix.model.notes import Note
 from cudafix.model.versions import major, numbers
 from cudafix.planning.driver_installation import install_driver, reboot_step, superseded_steps
 from cudafix.planning.repositories import plan_of
@@ -182,10 +183,14 @@ def _stranded(choice: DriverChoice, context: CheckContext) -> Iterator[str]:
             yield f"{workload.title} {workload.version} will lose the GPU: it needs driver {floor} or newer."
 
 
-def with_stack(driver: Plan, stack: Plan) -> Plan:
+def with_stack(driver: Plan, stack: Plan, matrix: Matrix) -> Plan:
     """Join a driver's plan and that of a stack which was chosen for that driver."""
     if stack.conflicts:
         return stack
     notes = (*driver.notes, *(note for note in stack.notes if note.kind != "driver-kept"))
+    cuda, branch = stack.stack.get("cuda", ""), driver.stack["driver"]
+    paired = matrix.driver_paired(cuda, "linux")
+    if paired and major(branch) < major(paired):
+        notes += (Note(f"Driver {branch} runs CUDA {cuda}'s machine code, but its PTX needs R{major(paired)}."),)
     steps = tuple(dict.fromkeys((*driver.steps, *stack.steps)))
     return replace(stack, steps=steps, stack={**stack.stack, **driver.stack}, notes=notes)

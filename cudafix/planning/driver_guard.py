@@ -102,7 +102,7 @@ def _apt_guard(following: Step, files: Files | None) -> list[Step]:
     if files and _text(files, APT_GUARD) == _APT_GUARD_TEXT:
         return []
     title = "Keep apt from taking the driver from NVIDIA's repository"
-    reason = "Otherwise the next upgrade would replace the driver, or mix two sources' packages."
+    reason = f"Without {APT_GUARD}, the next upgrade would replace the driver, or mix two sources' packages."
     return [_like(following, title, reason, _write(files, APT_GUARD, _APT_GUARD_TEXT))]
 
 

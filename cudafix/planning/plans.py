@@ -17,6 +17,7 @@ from cudafix.model.versions import major, numbers, series
 from cudafix.planning.activation import activation_command
 from cudafix.planning.archives import library_folders, merged
 from cudafix.planning.caffe import caffe_steps, is_built_by_cudafix, why_no_cudnn
+from cudafix.planning.distribution_toolkit import distributions_toolkit_step, takes_distributions_toolkit
 from cudafix.planning.driver_installation import install_driver
 from cudafix.planning.environments import (
     conda_step,
@@ -262,6 +263,8 @@ def _steps(
             steps += caffe_steps(row, libraries, target, matrix)
             if not libraries.cudnn:
                 notes.append(why_no_cudnn(row, target, matrix))
+    if takes_distributions_toolkit(solution, target, matrix):  # whose nvcc and libraries are found as they are
+        return steps, notes
     if solution.compiles:
         notes += glibc_notes(libraries, target, matrix)
     if solution.is_toolkit and libraries.channel in _OF_NVIDIA and target.os == "linux":
@@ -285,6 +288,8 @@ def _system_steps(solution: Solution, target: PlanTarget, matrix: Matrix) -> lis
     """Return the steps for a toolkit, a cuDNN and a host compiler outside any environment."""
     libraries = solution.libraries
     cuda, cudnn = libraries.cuda, libraries.cudnn
+    if takes_distributions_toolkit(solution, target, matrix):
+        return [distributions_toolkit_step(cuda)]
     compiles = solution.compiles
     titles = [pick.title for pick in solution.packages if has_trait(pick.name, "needs-toolkit")]
     users = " and ".join([*(build.title for build in solution.builds), *titles])

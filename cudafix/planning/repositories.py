@@ -13,9 +13,14 @@ from cudafix.model.notes import Note
 from cudafix.solver.target import Target
 
 
+def uses_nvidias_repository(target: Target) -> bool:
+    """Whether packages are installed that only NVIDIA's repository has."""
+    return target.has_package(r"cuda-(keyring|repo-.*|drivers.*|(toolkit|cudart)-\d+-\d+)")
+
+
 def repository_steps(target: Target) -> list[Step]:
-    """Return the step that adds NVIDIA's repository, unless packages that only it has are installed."""
-    if target.has_package(r"cuda-(keyring|repo-.*|drivers.*|(toolkit|cudart)-\d+-\d+)"):
+    """Return the step that adds NVIDIA's repository, unless it is in use."""
+    if uses_nvidias_repository(target):
         return []
     distro = target.distro
     name = distro.repository(in_wsl=target.wsl)

@@ -87,10 +87,26 @@ def choose_libraries(
         is_accepted = _all_accept(torch.cudnn, builds, request, matrix)
         return Libraries(torch.cudas[0], torch.cudnn, "torch") if is_accepted else None
     chosen = _from_first_channel(builds, cudas, request, environment, target, matrix)
+    if chosen and not builds and chosen.channel == "repository" and target.os == "linux":
+        chosen = _within_the_driver(chosen, cudas, request, target, matrix)
     is_nvidias = chosen is not None and chosen.channel not in ("installed", "conda")
     if chosen and is_nvidias and needs_compiler(builds) and glibc_clash(chosen.cuda, target, matrix):
         return _avoiding_glibc_clash(builds, cudas, request, environment, target, matrix) or chosen
     return chosen
+
+
+def _within_the_driver(
+    packaged: Libraries, cudas: Sequence[str], request: StackRequest, target: Target, matrix: Matrix
+) -> Libraries:
+    """Prefer an archive of the driver's own release to a newer package.
+
+    What nvcc builds by default runs through PTX on most GPUs, and an older driver cannot compile that.
+    """
+    native = _compiled_by_driver(cudas, target, matrix)
+    if packaged.cuda in native:
+        return packaged
+    same_major = [cuda for cuda in native if major(cuda) == major(packaged.cuda)]
+    return _from_first_channel((), same_major, request, None, target, matrix, only="archives") or packaged
 
 
 def glibc_clash(cuda: str, target: Target, matrix: Matrix) -> list[str]:
@@ -207,13 +223,17 @@ def _predates(cuda: str, target: Target, matrix: Matrix) -> bool:
 
 def _best_for_compiling(cudas: Sequence[str], target: Target, matrix: Matrix) -> list[str]:
     """Put first the newest release whose PTX the driver can compile, which takes the driver of that release."""
+    native = _compiled_by_driver(cudas, target, matrix)
+    return [*sorted(native, key=numbers, reverse=True), *sorted(set(cudas) - set(native), key=numbers)]
+
+
+def _compiled_by_driver(cudas: Sequence[str], target: Target, matrix: Matrix) -> list[str]:
+    """Return the releases whose PTX the driver can compile."""
     driver = numbers(target.driver or "9999")
     of_bare_branch = matrix.cuda_of_driver(str(driver[0])) if len(driver) == 1 else None
     if of_bare_branch:
-        native = [cuda for cuda in cudas if numbers(cuda) <= numbers(of_bare_branch)]
-    else:
-        native = [cuda for cuda in cudas if numbers(matrix.driver_paired(cuda, target.driver_os) or "") <= driver]
-    return [*sorted(native, key=numbers, reverse=True), *sorted(set(cudas) - set(native), key=numbers)]
+        return [cuda for cuda in cudas if numbers(cuda) <= numbers(of_bare_branch)]
+    return [cuda for cuda in cudas if numbers(matrix.driver_paired(cuda, target.driver_os) or "") <= driver]
 
 
 def installed_cuda(channel: Channel, environment: Environment | None) -> list[str]:

@@ -52,7 +52,7 @@ def driver_reason(solution: Solution, target: Target, matrix: Matrix) -> str:
     elif not drives_every_gpu(target.driver, target, matrix):
         problem = f"Driver {target.driver} does not support every GPU here."
     else:
-        problem = f"Nothing that was asked for runs on driver {target.driver}."
+        problem = f"Driver {target.driver} is too old for what was asked for."
     return f"{problem} R{solution.driver} runs CUDA {cuda} and supports the {gpus_of(target)}."
 
 
