@@ -25,8 +25,8 @@ PAGES = {path: MarkdownIt().enable("table").parse(path.read_text()) for path in 
 # Where a command may start: a line, a prompt, a pipe, a substitution, or after a program that runs another.
 CALL = re.compile(r"(?:^ *|\$ |[|:(] ?|&& |(?:sudo|ssh|srun|RUN) (?:\S+ )*?)cudafix((?: .*)?)$", re.M)
 PLACEHOLDER = re.compile(r"^\[|\.\.\.|^(?:[A-Z]|DIR|FILE|FORM|ID|LIBRARY|NAME|PATH|RUN|SPEC|WORD)$")
-# These need a real process, driver or Windows machine; other tests run them.
-ONLY_PARSED = re.compile(r"^(verify|watch)|--pid|powershell|\.dll|\.exe")
+# These need a real process, driver, package index, Caffe tree or Windows machine; other tests run them.
+ONLY_PARSED = re.compile(r"^(verify|watch)|--pid|--resolve|--caffe|powershell|\.dll|\.exe")
 
 
 def inline_tokens(page):

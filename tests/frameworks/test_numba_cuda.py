@@ -204,10 +204,10 @@ def test_a_package_that_it_cannot_run_beside_is_lowered(venv_machine, version, n
     assert [word for word in words if "<" in word] == caps
 
 
-def test_a_cap_that_is_not_fatal_is_not_reported(venv_machine):
-    venv_machine.torch("2.2.2")
+def test_a_cap_that_is_not_fatal_is_no_error(venv_machine):
+    venv_machine.torch("2.2.2")  # built for NumPy 1: it is imported, and fails only to exchange arrays
     venv_machine.wheel("numpy", "2.5.0", {"numpy/__init__.py": ""})
-    assert venv_machine.faults() == []
+    assert venv_machine.faults() == [("framework.package-conflict", "warning")]
 
 
 @pytest.mark.parametrize(("from_conda", "steps"), [("numpy-2.5.0", 1), ("numba-cuda-0.30.4", 0)])

@@ -50,7 +50,7 @@ def test_libraries_alone_are_no_driver(booted_machine):
     booted_machine.gpus(T4).driver_libraries()
     booted_machine.deb("libnvidia-compute-550", f"{DRIVER}-1")
     assert booted_machine.faults() == [("driver.missing", "error")]
-    assert packages(booted_machine) == ["nvidia-driver-580-open"]
+    assert packages(booted_machine) == ["nvidia-headless-580-open", "nvidia-utils-580"]
 
 
 @pytest.mark.parametrize(
