@@ -96,7 +96,7 @@ class UnpackArchives(PackageAction, frozen=True):
         if self.platform.startswith("windows"):
             return [self._on_windows(release, folder, "", is_online=True) for release in self.releases]
         download = ["sh", "-c", one_line(DOWNLOAD), "sh", folder]
-        return [[*download, self.address(release), *self._selection(release)] for release in self.releases]
+        return [[*download, f"{self.address(release)}/", *self._selection(release)] for release in self.releases]
 
     def preview(self) -> list[str]:
         lines = []

@@ -15,12 +15,12 @@ builds = [part.get(variant, part) for part in parts]
 DOWNLOAD = """\
 set -eu
 mkdir -p "$1"; cd "$1"
-curl -fsSL --retry 4 -O "$2/$3"
+curl -fsSL --retry 4 -O "$2$3"
 list=$(python3 -c "$4" "$3" "$5" "$6" "$7")
 [ -n "$list" ] || { echo "$3 has no archives for $6" >&2; exit 1; }
 printf "%s\\n" "$list" | while read -r sum path; do
     printf "%s  %s\\n" "$sum" "${path##*/}" | sha256sum -c --status 2>/dev/null && continue
-    curl -fsSL --retry 4 -O "$2/$path"
+    curl -fsSL --retry 4 -O "$2$path"
     printf "%s  %s\\n" "$sum" "${path##*/}" | sha256sum -c --quiet
 done"""
 UNPACK = """\
