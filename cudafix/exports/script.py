@@ -17,7 +17,7 @@ from cudafix.actions.projects import SyncProject
 from cudafix.actions.runfile import RemoveRunfile
 from cudafix.actions.system import RefreshCache
 from cudafix.exports.script_helpers import helpers_for
-from cudafix.model.driver_packages import companion_stem, is_core
+from cudafix.model.driver_packages import companion_stem, is_core, is_part
 from cudafix.model.files import Entry
 from cudafix.model.package_managers import MANAGERS
 from cudafix.model.secrets import redact
@@ -28,6 +28,9 @@ from cudafix.ui.plans import shown_commands
 _HAS_PACKAGE = {"dpkg": "apt_has", "rpm": "rpm_has"}  # the helper that asks each database
 # What lists the versions that a package can be had in. dnf's hold takes effect only if the branch is among them.
 _VERSIONS = {"apt": ["apt-cache", "policy"], "dnf": ["dnf", "--quiet", "repoquery", "--qf", r"%{version}\n"]}
+# What lets a manager resolve the new driver while the former one is still installed.
+_OVER_FORMER = {"apt": "--allow-downgrades", "dnf": "--allowerasing"}
+_DOWNLOAD_ONLY = {"apt": ["--download-only"], "dnf": ["--downloadonly", "--setopt=keepcache=True"]}
 
 
 def shell_script(steps: Sequence[Step], root: str, notes: Sequence[str] = ()) -> str:
@@ -47,7 +50,7 @@ def shell_script(steps: Sequence[Step], root: str, notes: Sequence[str] = ()) ->
             body.append(f"as_root {joined(inside(root, refresh))} || echo 'The lists may be old.' >&2")
             has_refreshed = True
         if driver:
-            body += _driver_checks(driver, root, is_next=driver is step.action)
+            body += _driver_preparations(driver, root, is_next=driver is step.action)
         body += _guarded(step, number, root)
     head = [
         "#!/bin/sh",
@@ -97,22 +100,29 @@ def _printf_escape(byte: int) -> str:
 
 def _driver_at_stake(step: Step, later: Sequence[Step]) -> SystemPackages | None:
     """Return the installation of a driver that a step carries out, or makes way for."""
-    action = step.action
-    makes_way = isinstance(action, RemoveRunfile) or (isinstance(action, SystemPackages) and action.verb == "remove")
-    coming = [each.action for each in (later if makes_way else [step]) if not each.manual]
+    coming = [each.action for each in (later if _removes_driver(step.action) else [step]) if not each.manual]
     return next((each for each in coming if isinstance(each, SystemPackages) and each.driver), None)
 
 
-def _driver_checks(install: SystemPackages, root: str, *, is_next: bool) -> list[str]:
-    """Return the lines that stop the script unless the planned driver can be had."""
+def _removes_driver(action: AnyAction) -> bool:
+    if isinstance(action, SystemPackages):
+        return action.verb == "remove" and any(map(is_part, action.names))
+    return isinstance(action, RemoveRunfile)
+
+
+def _driver_preparations(install: SystemPackages, root: str, *, is_next: bool) -> list[str]:
+    """Return the lines that stop the script unless the planned driver can be had, and download it before a removal."""
     if install.offline or install.manager not in _VERSIONS:
         return []
     branch, query = major(install.driver), joined(inside(root, _VERSIONS[install.manager]))
     # A name that holds a whole version cannot be given another, and one that ends in a hyphen is to be removed.
     names = [name for name in install.names if "." not in name and not name.endswith("-")]
     lines = [f"offered {branch} {quoted(name)} {query}" for name in names if is_core(name) or companion_stem(name)]
-    if is_next and install.manager == "apt":
-        lines.append(f"no_other_branch {branch} {joined(inside(root, install.command('--simulate')))}")
+    options = [] if is_next else [_OVER_FORMER[install.manager]]
+    if install.manager == "apt":
+        lines.append(f"no_other_branch {branch} {joined(inside(root, install.command(*options, '--simulate')))}")
+    if not is_next:
+        lines.append(f"as_root {joined(inside(root, install.command(*options, *_DOWNLOAD_ONLY[install.manager])))}")
     return lines
 
 

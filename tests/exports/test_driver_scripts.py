@@ -12,7 +12,7 @@ from cudafix.exports.script import shell_script
 R580, R610 = "580.95.05", "610.43.02"
 
 
-def run(tmp_path, manager, answers):
+def run(tmp_path, manager, answers, download_status=0):
     """Run a script that changes the driver's source, and return its result and the changes that it made."""
     actions = [
         SystemPackages("remove", ("libcuda1",), manager),
@@ -22,6 +22,7 @@ def run(tmp_path, manager, answers):
     log = tmp_path / "changes"
     log.touch()
     cases = "".join(f"*{word}*) printf '{answer}' ;; " for word, answer in answers.items())
+    cases += f"*--download*) echo download >>{log}; exit {download_status} ;; "
     tools = dict.fromkeys(("apt-get", "apt-cache", "dnf"), f'case "$*" in {cases}update) ;; *) echo $1 >>{log} ;; esac')
     for name, code in (tools | {"sudo": '"$@"', "dpkg-query": "echo ii", "rpm": ":"}).items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{code}\n")
@@ -39,13 +40,22 @@ def simulation(libcuda):
     return rf"Inst nvidia-settings ({R610}-1 x [amd64])\nInst libcuda1:i386 [535.1-1] (2:{libcuda}-1 x [i386])\n"
 
 
-@pytest.mark.parametrize(
+WITH_THE_BRANCH = pytest.mark.parametrize(
     ("manager", "answers"),
     [("apt", {"policy": policy(R580), "simulate": simulation(R580)}), ("dnf", {"repoquery": rf"{R580}\n{R610}\n"})],
 )
+
+
+@WITH_THE_BRANCH
 def test_the_planned_branch_is_installed(tmp_path, manager, answers):
     done, changes = run(tmp_path, manager, answers)
-    assert (done.returncode, changes) == (0, ["remove", "install"]), done.stderr
+    assert (done.returncode, changes) == (0, ["download", "remove", "install"]), done.stderr
+
+
+@WITH_THE_BRANCH
+def test_the_former_driver_stays_if_the_download_fails(tmp_path, manager, answers):
+    done, changes = run(tmp_path, manager, answers, download_status=100)
+    assert (done.returncode, changes) == (100, ["download"])
 
 
 @pytest.mark.parametrize(("manager", "answers"), [("apt", {"policy": policy(R610)}), ("dnf", {"repoquery": R610})])
@@ -56,4 +66,4 @@ def test_the_former_driver_stays_if_the_branch_is_not_offered(tmp_path, manager,
 
 def test_a_metapackage_that_brings_another_branch_is_not_installed(tmp_path):
     done, changes = run(tmp_path, "apt", {"policy": policy(R580), "simulate": simulation(R610)})
-    assert done.returncode == 1 and "install" not in changes and f"libcuda1 {R610}" in done.stderr
+    assert (done.returncode, changes) == (1, []) and f"libcuda1 {R610}" in done.stderr

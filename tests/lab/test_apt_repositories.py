@@ -181,3 +181,17 @@ def test_an_exported_script_installs_only_the_planned_branch(debian, is_pinned):
         assert done.status == 0 and versions(system, "libcuda1") == [R580], done.words
     else:
         assert done.status == 1 and f"libcuda1 {R590}" in done.err and versions(system, "libcuda1") == [""], done.words
+
+
+def test_an_exported_script_removes_debians_driver_only_once_nvidias_is_downloaded(debian, mirror):
+    system = debian(H100, branch(R580), parts("535.261.03", "1deb12"))
+    system.boot("nvidia", "535.261.03")
+    script = system.cudafix("plan", "driver==580", "--format", "sh").out
+    [address] = [address for address in mirror.files if "libcuda1" in address]
+    package = mirror.files.pop(address)
+    stopped = system.sandbox.beside("sh", "-c", script)
+    assert "Failed to fetch" in stopped.err and versions(system, "libcuda1") == ["535.261.03"], stopped.words
+
+    mirror.files[address] = package
+    done = system.sandbox.beside("sh", "-c", script)
+    assert done.status == 0 and versions(system, "libcuda1") == [R580], done.words
