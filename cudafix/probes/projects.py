@@ -10,12 +10,12 @@ from typing import Any
 from urllib.parse import unquote
 
 from msgspec.structs import replace
-from packaging.utils import canonicalize_name
 
 from cudafix.host.machine import Host
 from cudafix.model import codec
 from cudafix.model.errors import Unknown
 from cudafix.model.managed import ManagedProject, ProjectTool
+from cudafix.model.requirements import normalised
 from cudafix.model.snapshot import PythonEnvironment
 
 # Each tool's manifests, in the order in which it looks for them.
@@ -82,7 +82,7 @@ def _own_packages(host: Host, python: PythonEnvironment, project: ManagedProject
                 continue
             source = paths.normcase(unquote(str(origin.get("url"))).removeprefix("file://")).replace("\\", "/")
             if _setting(origin, "dir_info", "editable") and f"{source.strip('/')}/".startswith(home):
-                names.append(canonicalize_name(name.partition("-")[0]))
+                names.append(normalised(name.partition("-")[0]))
     return tuple(names)
 
 

@@ -7,7 +7,6 @@ from cudafix.model.findings import Finding
 from cudafix.model.snapshot import Skip
 from cudafix.model.wording import count
 from cudafix.rules import unfinished
-from cudafix.rules.caffe import build, compiling
 from cudafix.rules.context import CheckContext, Rule
 from cudafix.rules.driver import (
     access,
@@ -83,15 +82,22 @@ def _unless_stated(judge: Judge) -> Judge:
     return judge_unless_stated
 
 
-def _windows(location: str, *ids: str) -> Rule:
-    """Make a rule from "module:function", which is imported when it runs, so that Linux does not pay for it."""
+def _imported(location: str) -> Judge:
+    """Import "module:function". Rules that few machines need are loaded this way, when they run."""
     module, function = location.split(":")
+    judge: Judge = getattr(import_module(f"cudafix.rules.{module}"), function)
+    return judge
 
+
+def _windows(location: str, *ids: str) -> Rule:
+    return Rule(ids, lambda context: _imported(location)(context), ("windows",))
+
+
+def _linux_caffe(location: str, *ids: str) -> Rule:
     def judge(context: CheckContext) -> Iterable[Finding | Skip]:
-        imported: Judge = getattr(import_module(f"cudafix.rules.{module}"), function)
-        return imported(context)
+        return _imported(location)(context) if context.snapshot.building.caffe else ()
 
-    return Rule(ids, judge, ("windows",))
+    return Rule(ids, judge, _LINUX)
 
 
 def _unreadable_library_skips(context: CheckContext) -> Iterable[Skip]:
@@ -188,8 +194,8 @@ RULES = (
     _everywhere(known_bad.known_bad_findings, "framework.known-bad", needs_files=False),
     _linux(cudnn.cudnn_findings, "cudnn.version-mismatch", "gpu.arch-unsupported"),
     # What compiles
-    _linux(
-        build.caffe_findings,
+    _linux_caffe(
+        "caffe.build:caffe_findings",
         "caffe.gpu-build-without-gpu",
         "framework.cpu-only",
         "toolkit.missing",
@@ -198,8 +204,8 @@ RULES = (
         "toolkit.compiler-unsupported",
         "library.missing",
     ),
-    _linux(
-        compiling.compiling_findings,
+    _linux_caffe(
+        "caffe.compiling:compiling_findings",
         "caffe.dependency-missing",
         "caffe.misconfigured",
         "caffe.source-outdated",

@@ -7,8 +7,6 @@ the rest it cannot do without, and `extension.py` says how they are opened.
 import re
 from collections.abc import Iterator
 
-from packaging.utils import canonicalize_name
-
 from cudafix.frameworks.extensions.binaries import is_known_gpu_package, is_torch_library, read_binaries
 from cudafix.frameworks.extensions.choosing import choose
 from cudafix.frameworks.extensions.extension import Extension
@@ -17,6 +15,7 @@ from cudafix.frameworks.extensions.variants import Undecidable
 from cudafix.frameworks.names import part_of
 from cudafix.frameworks.reading import ProbeContext
 from cudafix.model.libraries import is_gpu_library
+from cudafix.model.requirements import normalised
 from cudafix.model.snapshot import Package, Skip
 
 # NVIDIA's own packages, and the further wheels that frameworks come in.
@@ -71,7 +70,7 @@ def _read(context: ProbeContext, setting: Setting, package: Package) -> Extensio
 def _unlisted_kind(context: ProbeContext, package: Package) -> str:
     """Name the kind of install, if it is one whose metadata leaves out its binaries. Otherwise return ""."""
     for entry in context.reader.names(package.location):
-        if not entry.endswith("-info") or canonicalize_name(entry.partition("-")[0]) != package.name:
+        if not entry.endswith("-info") or normalised(entry.partition("-")[0]) != package.name:
             continue
         if entry.endswith(".egg-info"):
             return "an install by setup.py"
