@@ -103,8 +103,9 @@ def _loader_settings(host: Host, path: str, content: bytes, glibc: str) -> Loade
         elf = host.files.elf(path or "/bin/sh")
         abi = elf.abi if elf and not elf.defect else abi
     processor = MACHINES.get(abi[1], "")
-    # The built-in folders are one run of strings in the loader, each ending in a slash.
-    runs: list[bytes] = re.findall(rb"(?:/[\w./-]{3,200}/\0){2,8}", content)
+    # The built-in folders are one run of strings in the loader, each ending in a slash. The first is spelled out,
+    # because a pattern that starts with a plain character is searched for many times faster.
+    runs: list[bytes] = re.findall(rb"/[\w./-]{3,200}/\0(?:/[\w./-]{3,200}/\0){1,7}", content)
     if built_in := next((run for run in runs if b"/lib" in run), None):
         folders = tuple(dict.fromkeys(folder.decode().rstrip("/") for folder in built_in.split(b"\0") if folder))
     elif host.files.is_folder(f"/usr/lib/{processor}-linux-gnu"):
