@@ -1,5 +1,6 @@
 """Settings for every test, and the machines that tests in more than one file start from."""
 
+import gc
 import os
 
 import pytest
@@ -23,6 +24,13 @@ settings.register_profile(
     report_multiple_bugs=False,
 )
 settings.load_profile("seeded")
+
+# As the command itself does: by default Python looks for garbage far more often than there is any.
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the modules and the collected tests stay to the end, so no search for garbage need visit them
 
 
 @pytest.fixture(autouse=True)

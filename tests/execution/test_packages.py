@@ -16,10 +16,10 @@ from cudafix.execution.preflight import vetted
 from cudafix.execution.runner import CommandRunner
 from cudafix.model.errors import StepFailed
 from cudafix.model.preview import TransactionPreview
-from tests.support.environments import execute, simulate, undo, with_both
+from tests.support.environments import always_with_both, execute, simulate, undo, with_both
 
 
-@with_both
+@always_with_both
 def test_an_install_is_forecast_executed_and_undone(environment, index):
     environment.unpack(index.wheel("nvidia-dnn", "1.0"))
     wheels = [index.wheel("nvidia-dnn", "2.0"), index.wheel("torchlet", "5.0", "nvidia-dnn==2.0")]
@@ -65,7 +65,7 @@ def test_nothing_is_removed_until_its_replacement_is_downloaded(environment, ind
     assert environment.packages == ["torchlet-1.0"]
 
 
-@with_both
+@always_with_both
 def test_no_package_runs_its_code_before_the_user_agrees(environment, index, tmp_path):
     index.source("kernels", "1.0", f"open({str(tmp_path / 'ran')!r}, 'w'); raise SystemExit('nvcc was not found')")
     step = environment.step("install", "kernels")

@@ -7,7 +7,7 @@ from cudafix.actions.packages import TORCH_INDEX
 from cudafix.execution.runner import CommandRunner
 from cudafix.model.errors import UsageError
 from cudafix.planning.mirror import from_mirror
-from tests.support.environments import execute, fingerprint, simulate, undo
+from tests.support.environments import execute, fingerprint, simulate, undo, with_both
 from tests.support.package_index import Index
 
 
@@ -37,7 +37,7 @@ def test_a_removal_is_held_back_with_an_install_that_serves_a_second_fault(envir
     assert simulate(*steps).plan.automatic == steps[2:]
 
 
-@pytest.mark.parametrize("installer", ["uv", "pip"])
+@with_both
 def test_a_connection_lost_after_the_removal_costs_no_framework(environment, index, after_removal):
     environment.unpack(index.wheel("onnxruntime", "1.0"))
     for name in ("torchlet", "onnxruntime-gpu", "helper"):
@@ -49,7 +49,7 @@ def test_a_connection_lost_after_the_removal_costs_no_framework(environment, ind
     assert fingerprint(environment.prefix) == before
 
 
-@pytest.mark.parametrize("installer", ["uv", "pip"])
+@with_both
 def test_a_mirror_stands_in_for_pytorchs_index_in_a_run(environment, index):
     builds = {}
     for label in ("cu118", "cu126"):

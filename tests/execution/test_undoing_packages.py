@@ -16,7 +16,7 @@ from cudafix.model.activation import VariableEdit
 from cudafix.model.request import Request
 from tests.support.commands import cudafix
 from tests.support.compiling import shared_object
-from tests.support.environments import Environment, execute, fingerprint, simulate, undo, with_both
+from tests.support.environments import Environment, always_with_both, execute, fingerprint, simulate, undo, with_both
 
 SCRIPT = "[console_scripts]\ntrain = torchlet:main\n"
 
@@ -38,7 +38,7 @@ def assert_refused(environment, *words):
     assert fingerprint(environment.prefix) == before
 
 
-@with_both
+@always_with_both
 def test_a_users_own_build_comes_back_with_its_scripts_data_and_bytecode(environment, index):
     own = {
         "lets/__init__.py": "",

@@ -20,7 +20,10 @@ from cudafix.host import state
 from cudafix.model.request import Request
 from tests.support.package_index import Index
 
-with_both = pytest.mark.parametrize("installer", ["pip", "uv"])
+# A test takes several seconds with pip and a tenth of that with uv, so the quick tests run only a few with both.
+SLOW_PIP = pytest.param("pip", marks=pytest.mark.slow)
+with_both = pytest.mark.parametrize("installer", [SLOW_PIP, "uv"])
+always_with_both = pytest.mark.parametrize("installer", ["pip", "uv"])
 
 
 @pytest.fixture
