@@ -1,7 +1,7 @@
 """Write the steps that change a Caffe tree's source and build it."""
 
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -9,31 +9,30 @@ from cudafix.actions.build_settings import BuildSettings
 from cudafix.actions.caffe import BuildCaffe, BuildCaffeWithCmake, EditSource
 from cudafix.actions.plan import Step
 from cudafix.frameworks.caffe.changes import SourceChange
-from cudafix.loader.files import Files
+from cudafix.model.caffe_inputs import SourceEdit
 from cudafix.model.toolchain import CaffeConfig
 from cudafix.planning.privileges import Privilege
 
 JOB_MIB = 1024  # what g++ and nvcc take for one of Caffe's files
 
 
-def edit_steps(folder: str, changes: Iterable[SourceChange], files: Files | None, privilege: Privilege) -> list[Step]:
-    """Return a step for each file that lacks some of the changes.
-
-    Without `files`, the tree is BVLC's, yet to be fetched. Raises Unknown if a file cannot be read.
-    """
-    replacements: dict[str, dict[str, str]] = {}
-    reasons: dict[str, list[str]] = {}
+def edits_for(changes: Iterable[SourceChange], read: Callable[[str], str] | None) -> Iterator[SourceEdit]:
+    """Yield what each file lacks of the changes. `read` takes its name; without it, the tree is BVLC's."""
     for change in changes:
         for name in change.paths:
-            path = f"{folder}/{name}"
-            needed = change.replacements(files.text(path) or "") if files else change.replacements_in_bvlc
+            needed = change.replacements(read(name)) if read else change.replacements_in_bvlc
             if needed:
-                replacements.setdefault(name, {}).update(needed)
-                reasons.setdefault(name, []).append(change.reason)
+                yield SourceEdit(change.library, change.since, change.reason, name, tuple(needed.items()))
+
+
+def edit_steps(folder: str, edits: Sequence[SourceEdit], privilege: Privilege) -> list[Step]:
+    """Return one step for each file."""
     steps = []
-    for name, pairs in replacements.items():
-        action = EditSource(f"{folder}/{name}", tuple(pairs.items()))
-        steps.append(Step(title=f"Change {name}", reason=" ".join(reasons[name]), action=action, privilege=privilege))
+    for name in dict.fromkeys(edit.file for edit in edits):
+        own = [edit for edit in edits if edit.file == name]
+        action = EditSource(f"{folder}/{name}", tuple(pair for edit in own for pair in edit.replacements))
+        reason = " ".join(edit.reason for edit in own)
+        steps.append(Step(title=f"Change {name}", reason=reason, action=action, privilege=privilege))
     return steps
 
 

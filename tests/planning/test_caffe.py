@@ -6,11 +6,13 @@ from cudafix.actions.caffe import BuildCaffe, BuildCaffeWithCmake, EditSource, F
 from cudafix.actions.environments import CreateVenv
 from cudafix.actions.files import WriteText
 from cudafix.actions.packages import CondaPackages, SystemPackages
+from cudafix.frameworks.caffe.changes import changes_for
 from cudafix.frameworks.caffe.dependencies import DEPENDENCIES
 from cudafix.frameworks.caffe.outputs import stamp_text
 from cudafix.model.request import Request
 from cudafix.pipeline.planning import inspect_and_plan
 from tests.support.commands import cudafix
+from tests.support.machines.caffe_trees import apply_edits
 from tests.support.machines.linux_parts import caffe
 
 IO = "/opt/caffe/src/caffe/util/io.cpp"
@@ -173,6 +175,40 @@ def test_only_the_missing_packages_are_installed(equipped):
     equipped.remove("/usr/include/lmdb.h")
     (install,) = of_kind(equipped.plan(specs=("caffe[cpu]",)), SystemPackages)
     assert install.names == ("liblmdb-dev",)
+
+
+def after_edits(machine, name, text, specs="caffe[cpu]"):
+    caffe(machine, "BUILD_DIR := build\n")
+    machine.write(f"/opt/caffe/{name}", text)
+    apply_edits(machine, machine.plan(specs=(specs,)))
+    return (machine / f"/opt/caffe/{name}").read_text()
+
+
+def test_a_forks_own_layer_gets_opencv_4s_names(equipped):
+    old, new = "CV_INTER_NN, CV_INTER_AREA, CV_BGR2HSV", "cv::INTER_NEAREST, cv::INTER_AREA, cv::COLOR_BGR2HSV"
+    assert after_edits(equipped, "src/caffe/layers/seg_layer.cpp", old) == new
+
+
+def test_a_forks_own_parameter_keeps_its_name(equipped):
+    text = "def load(path, as_grey=False):\n    return imread(path, as_grey=as_grey)\n"
+    assert after_edits(equipped, "python/caffe/io.py", text) == text.replace("grey=as", "gray=as")
+
+
+def test_no_change_reaches_into_a_longer_name():
+    boost, _, cuda = changes_for({"boost": "1.89", "cuda": "13.0"})
+    assert boost.replacements("LIBRARIES += glog boost_system-mt\n") == {}
+    assert boost.replacements("LIBRARIES += boost_system m\n") == {"+= boost_system": "+="}
+    assert list(cuda.replacements("log(device_prop.clockRate);")) == ["device_prop.clockRate"]
+
+
+@pytest.mark.parametrize("file", ["Makefile.config", "build/CMakeCache.txt"])
+def test_cmake_and_a_fork_that_includes_all_of_opencv_get_all_of_it(equipped, file):
+    caffe(equipped, "CPU_ONLY:BOOL=ON\n" if "CMake" in file else "BUILD_DIR := build\n", file=file)
+    equipped.write(IO, "" if "CMake" in file else "#include <opencv2/opencv.hpp>\n")
+    (install,) = of_kind(equipped.plan(specs=("caffe[cpu]",)), SystemPackages)
+    assert install.names == ("libopencv-dev",)
+    equipped.write("/usr/lib/x86_64-linux-gnu/pkgconfig/opencv4.pc", "")
+    assert not of_kind(equipped.plan(specs=("caffe[cpu]",)), SystemPackages)
 
 
 def test_a_folder_in_the_way_is_a_conflict_and_a_tree_there_is_used(equipped):

@@ -60,9 +60,10 @@ LIBRARY_TITLES = {
 }
 
 
-def _attribute(name: str) -> str:
-    """Return a C++ expression for one of the device's attributes, in Caffe::DeviceQuery."""
-    return f"[&] {{ int n = 0; cudaDeviceGetAttribute(&n, cudaDevAttr{name}, device); return n; }}()"
+def _as_attribute(field: str, attribute: str) -> Rewrite:
+    """Ask for one of the device's attributes in place of a field of its properties, in Caffe::DeviceQuery."""
+    query = f"[&] {{ int n = 0; cudaDeviceGetAttribute(&n, cudaDevAttr{attribute}, device); return n; }}()"
+    return Rewrite(f"prop.{field}", query, pattern=rf"\b\w*prop\.{field}")
 
 
 SOURCE_CHANGES = (
@@ -93,7 +94,7 @@ SOURCE_CHANGES = (
         since="1.89",
         problem="dropped the library boost_system",
         paths=("Makefile",),
-        rewrites=(Rewrite("protobuf boost_system", r"\1", pattern=r"(\w+) boost_system\b"),),
+        rewrites=(Rewrite("protobuf boost_system", r"\1", pattern=r"(\w+|[+:]=) boost_system(?=\s|$)"),),
     ),
     SourceChange(
         library="boost",
@@ -108,9 +109,9 @@ SOURCE_CHANGES = (
         problem="dropped three fields of cudaDeviceProp",
         paths=("src/caffe/common.cpp",),
         rewrites=(
-            Rewrite("prop.clockRate", _attribute("ClockRate")),
+            _as_attribute("clockRate", "ClockRate"),
             Rewrite("prop.deviceOverlap", "prop.asyncEngineCount"),
-            Rewrite("prop.kernelExecTimeoutEnabled", _attribute("KernelExecTimeout")),
+            _as_attribute("kernelExecTimeoutEnabled", "KernelExecTimeout"),
         ),
         own_cure=r"#\s*if.*CUDA(RT)?_VERSION\s*[<>]=?\s*13\d{3}",
     ),
@@ -130,7 +131,8 @@ SOURCE_CHANGES = (
         since="0.16",
         problem="dropped the spelling as_grey",
         paths=("python/caffe/io.py",),
-        rewrites=(Rewrite("as_grey=", "as_gray="),),
+        # Only in that call: a fork's own function may have a parameter of the same name.
+        rewrites=(Rewrite("imread(filename, as_grey=", r"\1as_gray=", pattern=r"(imread\([^()\n]*)as_grey="),),
         stops_build=False,
     ),
 )

@@ -2,10 +2,11 @@
 
 import glob
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from cudafix.frameworks.caffe.changes import SOURCE_CHANGES
 from cudafix.frameworks.reading import Reader
+from cudafix.loader.files import Files
 from cudafix.model.caffe_inputs import SourceEdit
 
 _FOLDERS = ("include/caffe", "include/caffe/*", "src/caffe", "src/caffe/*", "tools", "examples/*")
@@ -18,7 +19,9 @@ _CONSTANTS = (
     (r"CV_(CAP_PROP_\w+)", r"cv::\1", _OF_VIDEO),
     (r"CV_FOURCC\(", "cv::VideoWriter::fourcc(", _OF_VIDEO),
     (r"CV_((?:BGRA?|RGBA?|GRAY|HSV|Lab|YCrCb)2\w+)", r"cv::COLOR_\1", _OF_IMAGES),
-    (r"CV_((?:THRESH|INTER|FONT)_\w+|FILLED\b)", r"cv::\1", _OF_IMAGES),
+    (r"CV_INTER_NN\b", "cv::INTER_NEAREST", _OF_IMAGES),
+    (r"CV_FONT_VECTOR0\b", "cv::FONT_HERSHEY_SIMPLEX", _OF_IMAGES),
+    (r"CV_((?:THRESH|INTER|FONT)_(?!NN\b|VECTOR0\b)\w+|FILLED\b)", r"cv::\1", _OF_IMAGES),
     (r"CV_AA\b", "cv::LINE_AA", _OF_IMAGES),
 )
 _ONLY_FOR_3 = r"#\s*if\s+\(?CV_(?:VERSION_MAJOR|MAJOR_VERSION) *== *3\)?(?=\s*$)"
@@ -37,16 +40,21 @@ def lacking_changes(reader: Reader, folder: str, system: str) -> Iterator[Source
                 yield SourceEdit(change.library, change.since, change.reason, name, tuple(replacements.items()))
 
 
-def opencv_code(reader: Reader, folder: str) -> dict[str, str]:
+def opencv_code(files: Files, read: Callable[[str], str], folder: str) -> dict[str, str]:
     """Return the text, without comments, of each file that uses OpenCV, by its path within the tree."""
     names = [
         path.removeprefix(f"{folder}/")
         for place in _FOLDERS
-        for path in reader.files.glob(f"{glob.escape(folder)}/{place}/*")
+        for path in files.glob(f"{glob.escape(folder)}/{place}/*")
         if path.endswith((".cpp", ".hpp", ".h", ".cu"))
     ]
-    texts = {name: reader.text(f"{folder}/{name}") for name in names}
+    texts = {name: read(f"{folder}/{name}") for name in names}
     return {name: re.sub(_COMMENT, "", text) for name, text in texts.items() if "CV_" in text or "opencv2/" in text}
+
+
+def includes_all_of_opencv(code: Mapping[str, str]) -> bool:
+    """Whether the library or a tool includes the header of every module."""
+    return any("opencv2/opencv.hpp" in text for name, text in code.items() if "/test/" not in name)
 
 
 def opencv_changes(code: Mapping[str, str], flags: str) -> Iterator[SourceEdit]:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cudafix.frameworks.caffe.outputs import STAMP
 from cudafix.frameworks.caffe.search import Search, version_under
-from cudafix.frameworks.caffe.sources import lacking_changes, opencv_changes, opencv_code
+from cudafix.frameworks.caffe.sources import includes_all_of_opencv, lacking_changes, opencv_changes, opencv_code
 from cudafix.frameworks.reading import Reader
 from cudafix.model.caffe_inputs import CaffeInputs, Prerequisite, SoughtFile
 from cudafix.model.toolchain import CaffeConfig
@@ -35,10 +35,10 @@ class TreeBuild:
         for place, opencv in enumerate(self.inputs.prerequisites):
             if opencv.name != "opencv":
                 continue
-            code = opencv_code(self.reader, sources)
+            code = opencv_code(self.reader.files, self.reader.text, sources)
             if not opencv.version or major(opencv.version) >= 4:
                 self.inputs.edits += opencv_changes(code, " ".join(flags))
-            if any("opencv2/opencv.hpp" in text for name, text in code.items() if "/test/" not in name):
+            if includes_all_of_opencv(code):
                 self.inputs.prerequisites[place] = replace(opencv, files=(*opencv.files, *self._lacking_module(opencv)))
 
     def _lacking_module(self, opencv: Prerequisite) -> list[SoughtFile]:

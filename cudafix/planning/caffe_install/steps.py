@@ -17,16 +17,18 @@ from cudafix.actions.environments import CreateVenv
 from cudafix.actions.files import WriteText
 from cudafix.actions.packages import CondaPackages, PythonPackages, SystemPackages
 from cudafix.actions.plan import Step
-from cudafix.frameworks.caffe.changes import changes_for
+from cudafix.frameworks.caffe.changes import SourceChange, changes_for
 from cudafix.frameworks.caffe.config import cmake_values
 from cudafix.frameworks.caffe.dependencies import DEPENDENCIES, PYTHON_PACKAGES, Dependency, protobuf_requirement
 from cudafix.frameworks.caffe.outputs import PYCAFFE, STAMP, make_folders, stamp_text
+from cudafix.frameworks.caffe.sources import includes_all_of_opencv, opencv_changes, opencv_code
+from cudafix.model.caffe_inputs import SourceEdit
 from cudafix.model.errors import Unknown
 from cudafix.model.toolchain import Caffe, CaffeConfig
 from cudafix.model.versions import numbers
 from cudafix.planning.builds.host_tools import HostTools, host_tools
 from cudafix.planning.caffe import targets_for
-from cudafix.planning.caffe_building import build_step, edit_steps
+from cudafix.planning.caffe_building import build_step, edit_steps, edits_for
 from cudafix.planning.caffe_config import Options
 from cudafix.planning.caffe_install.configuration import BARE_CONFIG, Configuration, own_setting
 from cudafix.planning.caffe_install.routes import Route, is_present
@@ -118,10 +120,26 @@ class CaffePlanner:
             installed = self.environment.package(name)
             versions[name] = installed.version if installed else _NEWEST
         changes = changes_for(versions)
-        if self.tree and self.context:
+        if self.tree:
             with suppress(Unknown):  # a snapshot holds no sources. An edit leaves alone a file that has it already
-                return edit_steps(self.folder, changes, self.context.files, self._privilege)
-        return edit_steps(self.folder, changes, None, self._privilege)
+                return edit_steps(self.folder, self._lacking_edits(changes), self._privilege)
+        return edit_steps(self.folder, list(edits_for(changes, None)), self._privilege)
+
+    def _lacking_edits(self, changes: Sequence[SourceChange]) -> list[SourceEdit]:
+        """Return what the user's tree lacks. A fork may use OpenCV's constants in any of its files."""
+        others = [change for change in changes if change.library != "opencv"]
+        edits = list(edits_for(others, lambda name: self._source(f"{self.folder}/{name}")))
+        if any(change.library == "opencv" for change in changes):
+            edits += opencv_changes(self._opencv_code, self._former_config)
+        return edits
+
+    @cached_property
+    def _opencv_code(self) -> dict[str, str]:
+        return opencv_code(self.context.files, self._source, self.folder) if self.tree and self.context else {}
+
+    def _source(self, path: str) -> str:
+        """Return a file's text. Raises Unknown if it cannot be read."""
+        return (self.context.files.text(path) if self.context else None) or ""
 
     # Its configuration
 
@@ -202,10 +220,19 @@ class CaffePlanner:
         folder, name = posixpath.split(self.tools.cxx_compiler)
         return name if folder in (*_SYSTEM_PROGRAMS, "/bin") else self.tools.cxx_compiler
 
+    @property
+    def _needs_all_of_opencv(self) -> bool:
+        """CMake looks for the package file that only the whole has. BVLC's Makefile does with a few modules."""
+        with suppress(Unknown):
+            return self._has_opencv and (self._cmake is not None or includes_all_of_opencv(self._opencv_code))
+        return False
+
     def _system_steps(self) -> list[Step]:
         names = [each.deb for each in self._dependencies if not self._has(each.path)]
         if numbers(self.route.libraries.boost) >= (1, 89):  # which has no such library
             names = [name for name in names if name != "libboost-system-dev"]
+        if self._needs_all_of_opencv and not self._has("/usr/lib/*/pkgconfig/opencv*.pc"):
+            names.append("libopencv-dev")
         if self._lacks_git:
             names += ["git", "ca-certificates"]
         if not self._can_make_venv:
@@ -313,8 +340,7 @@ class CaffePlanner:
 
     def _text(self, path: str) -> str:
         with suppress(Unknown):
-            if self.context:
-                return self.context.files.text(path) or ""
+            return self._source(path)
         return ""
 
     def _link_target(self, path: str) -> str:

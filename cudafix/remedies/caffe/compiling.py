@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from cudafix.actions.build_settings import BuildSettings
-from cudafix.actions.caffe import EditSource
 from cudafix.actions.plan import Step
 from cudafix.distros.development import development_packages
 from cudafix.model.caffe_inputs import CaffeInputs
 from cudafix.model.findings import Finding
 from cudafix.model.wording import listing
-from cudafix.planning.caffe_building import build_step
+from cudafix.planning.caffe_building import build_step, edit_steps
 from cudafix.planning.caffe_config import Options, Tree
 from cudafix.planning.repositories import install_step
 from cudafix.planning.targets import target_for
@@ -59,16 +58,8 @@ class Mending:
         return [install_step("Install what Caffe is built with", reason, list(dict.fromkeys(packages)), self._target)]
 
     def _edit(self) -> list[Step]:
-        """Return one step for each file."""
         edits = [edit for obstacle in self._obstacles for edit in obstacle.edits]
-        steps = []
-        for name in dict.fromkeys(edit.file for edit in edits):
-            own = [edit for edit in edits if edit.file == name]
-            pairs = tuple(pair for edit in own for pair in edit.replacements)
-            reason = " ".join(edit.reason for edit in own)
-            action = EditSource(f"{self._inputs.sources}/{name}", pairs)
-            steps.append(Step(title=f"Change {name}", reason=reason, action=action, privilege=self._tree.privilege))
-        return steps
+        return edit_steps(self._inputs.sources, edits, self._tree.privilege)
 
     def _by_hand(self) -> list[Step]:
         """Return what is left to the user, for which the build waits."""
