@@ -14,7 +14,19 @@ _PARTLY_LOADED = range(15, 71)
 
 def answers(paste: Paste) -> list[Finding]:
     """Return what the text says of the GPU's use, with what its author asked about first."""
-    return [finding for finding in (_load(paste), _in_use(paste)) if finding]
+    return [finding for finding in (_killed(paste), _load(paste), _in_use(paste)) if finding]
+
+
+def _killed(paste: Paste) -> Finding | None:
+    """Name the usual sender of SIGKILL, which leaves a program no time for a message of its own."""
+    if not paste.has("killed"):
+        return None
+    evidence = (
+        'The text says "Killed". The kernel does that when RAM runs out, but so may a person or a scheduler.',
+        "`cudafix watch -- COMMAND` tells which, and shows the peak and the limit.",
+    )
+    summary = "The program was killed, probably for lack of the host's memory"
+    return new_finding("message.unrelated", severity="info", subject="killed", evidence=evidence, summary=summary)
 
 
 def _in_use(paste: Paste) -> Finding | None:

@@ -54,6 +54,9 @@ def test_no_yes_without_a_gpu_or_beside_a_failure(text):
     [
         table(35),
         "Keras training is very slow, and GPU usage is only 35%.",
+        "My model takes forever, GPU utilization is only about 30-35% on a GTX 1080 Ti.",
+        "I only ever see 35% GPU usage.",
+        "One epoch takes ages.\n" + table(99),
         "How do I get graphs of this?\n" + table(0),
         "Can I plot the utilization over time?\n" + table(99),
     ],
@@ -74,6 +77,13 @@ def test_a_busy_or_idle_gpu_is_not_called_starved():
 def test_a_failed_allocation_on_the_host_is_told_from_one_on_the_gpu():
     assert "cudafix watch" in first("  what():  std::bad_alloc\nAborted (core dumped)\n").evidence[-1]
     assert raised("  what():  std::bad_alloc: out_of_memory: CUDA error") == ["gpu.out-of-memory"]
+
+
+@pytest.mark.parametrize("ending", ["Killed\r\n", "./train.sh: line 4:  2817 Killed      caffe train"])
+def test_a_killed_job_leads_to_the_hosts_memory(ending):
+    finding = first(f"I0412 solver.cpp:337] Iteration 0, Testing net (#0)\n{ending}")
+    assert "host's memory" in finding.summary and "cudafix watch" in finding.evidence[-1]
+    assert first("Killed the old job, and started it again.").id == "message.unrecognised"
 
 
 @pytest.mark.parametrize("words", [(CAFFE, "--gpu", "GT 525M"), (f"My laptop has a GeForce GT525M.\n{CAFFE}",)])
