@@ -120,7 +120,8 @@ def _anything_else(search: Search) -> Iterator[str]:
     bare = StackRequest(tuple(Spec(name) for name in [*request.frameworks, *request.gpu_packages] or ["cuda"]))
     found = replace(search, request=bare).best()
     if found:
-        yield f"Without any pin it works: {_summary(found)}."
+        has_only_cudnn_to_drop = request.names("cudnn") and all(str(spec) == spec.name for spec in request.specs)
+        yield f"Without {'cudnn' if has_only_cudnn_to_drop else 'any pin'} it works: {_summary(found)}."
         return
     if request.gpu_packages:
         yield from _without_a_package(search)

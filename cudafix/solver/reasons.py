@@ -42,6 +42,13 @@ def _floor(cuda: str, target: Target, matrix: Matrix) -> str:
     return max(matrix.driver_floor(cuda, target.driver_os) or "", first, key=numbers)
 
 
+def _ceiling(target: Target, matrix: Matrix) -> str:
+    """Return a clause that names the last branch for the GPUs, if the newest has dropped one of them."""
+    branches = matrix.driver_branches()
+    fitting = [row for row in branches if all(matrix.branch_drives(row, sm) for sm in target.sms)]
+    return f", up to the {fitting[-1].branch} branch" if fitting and fitting[-1] != branches[-1] else ""
+
+
 def driver_reason(solution: Solution, target: Target, matrix: Matrix) -> str:
     cuda = solution.libraries.cuda
     floor = _floor(cuda, target, matrix)
@@ -167,7 +174,8 @@ def driver_notes(solution: Solution, target: Target, matrix: Matrix) -> Iterator
             yield f"Only the {oldest} needs that older driver. Name only the others to keep {target.driver}."
     elif not solution.driver:
         how = f" If the cluster's is older, give it with --driver: {ASK_A_GPU_NODE}." if target.is_login_node else ""
-        yield f"The machine that runs this needs driver {_floor(cuda, target, matrix)} or newer.{how}"
+        floor, ceiling = _floor(cuda, target, matrix), _ceiling(target, matrix)
+        yield f"The machine that runs this needs driver {floor} or newer{ceiling}.{how}"
     else:
         yield Note(_why_driver_stays(solution.driver, cuda, target, matrix), "driver-kept")
 

@@ -84,6 +84,20 @@ def test_cudnn_that_caffe_cannot_take_is_a_conflict(specs):
     assert "7.6.5" in described(specs, gpu="RTX 3090", driver="535.183.01").conflicts[0]
 
 
+def test_the_way_out_of_that_conflict_is_to_leave_cudnn_out():
+    assert "Without cudnn it works" in cudafix("plan", "caffe", "cudnn", "--os", "debian12", "--gpu", "RTX 3090").words
+
+
+def test_a_dropped_card_is_not_sent_to_the_newest_driver(machine):
+    notes = machine.plan(specs=("caffe",), gpus=("GT 525M",)).notes
+    assert any("or newer, up to the 390 branch" in str(note) for note in notes)
+
+
+def test_an_environment_that_is_not_active_has_to_be_activated(equipped):
+    notes = equipped.plan(specs=("caffe[cpu]",), python="/srv/env").notes
+    assert any("source /srv/env/bin/activate" in str(note) for note in notes)
+
+
 def test_cudnn_7_is_turned_on():
     assert "USE_CUDNN := 1\n" in config_of(described("caffe", "ubuntu18.04", "GTX 1080", "470.256.02"))
 

@@ -160,7 +160,15 @@ def _notes(planner: CaffePlanner, steps: Sequence[Step]) -> list[Note]:
     is_root = planner.context is not None and planner.context.snapshot.user.uid == 0
     if not planner.route.is_conda and not is_root and any(step.privilege == "root" for step in steps):
         notes.append(Note(_NO_ROOT.format("conda,cpu" if planner.is_cpu_by_choice else "conda"), "shell-setup"))
-    if planner.is_new_environment:
+    if planner.is_new_environment or (steps and _is_present_but_inactive(planner)):
         activation = activation_command(planner.environment, on_windows=False)
         notes.append(Note(f"Afterwards run `{activation}`.", "shell-setup"))
     return notes
+
+
+def _is_present_but_inactive(planner: CaffePlanner) -> bool:
+    """Whether the environment is there but not the shell's, as when a second run carries a build on."""
+    python = planner.context.snapshot.python.value if planner.context else None
+    if not python or python.prefix != planner.environment.prefix:
+        return False
+    return python.chosen_by not in ("VIRTUAL_ENV", "CONDA_PREFIX", "PATH")
