@@ -1,5 +1,6 @@
 """Keep NVIDIA's repository from replacing a driver that comes from elsewhere, and lift that when it is the source."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -10,7 +11,9 @@ from cudafix.actions.nvidia import AddRepository, HoldBranch
 from cudafix.actions.packages import SystemPackages
 from cudafix.actions.plan import Step, in_order
 from cudafix.loader.files import Files
+from cudafix.model.driver_packages import NVIDIAS_OWN, is_core
 from cudafix.model.errors import Unknown
+from cudafix.planning.sources import dnf_sections
 from cudafix.planning.targets import target_for
 from cudafix.rules.context import CheckContext
 from cudafix.solver.drivers import is_packaged
@@ -35,6 +38,11 @@ _DNF_EXCLUDES = (
     "nvidia-persistenced", "nvidia-settings", "nvidia-xconfig", "nvidia-libXNVCtrl*", "libnvidia-cfg*",
     "libnvidia-fbc*", "libnvidia-gpucomp*", "libnvidia-ml*", "xorg-x11-nvidia*", "dnf-plugin-nvidia",
 )  # fmt: skip
+# The toolkit's and cuDNN's packages, under the names that only NVIDIA's repository gives them.
+_FROM_THE_REPOSITORY = r"(cuda-|libcu|libnpp|libnv)[a-z-]*-\d+-\d+|libcudnn\d.*"
+# NVIDIA's revisions are "-1", "-0ubuntu1" and the like. Distributions mostly add their release: "-0ubuntu0.24.04.1".
+_NVIDIAS_REVISION = r".*-\d+(ubuntu1)?"
+_DISTRIBUTIONS_OWN = r"linux-modules-nvidia-.*|nvidia-(.*-)?alternative"
 
 
 def guard_driver(steps: Sequence[Step], context: CheckContext) -> tuple[Step, ...]:
@@ -51,7 +59,7 @@ def guard_driver(steps: Sequence[Step], context: CheckContext) -> tuple[Step, ..
             guarded += _guarded(step, step.action, target_for(context), context.files)
         else:
             guarded.append(step)
-    return tuple(guarded)
+    return _guarding_present_repository(guarded, context)
 
 
 def guard_described_driver(steps: Sequence[Step], target: Target) -> tuple[Step, ...]:
@@ -62,6 +70,71 @@ def guard_described_driver(steps: Sequence[Step], target: Target) -> tuple[Step,
     for step in steps:
         guarded += _guarded(step, step.action, target, None) if isinstance(step.action, AddRepository) else [step]
     return tuple(guarded)
+
+
+def _guarding_present_repository(steps: Sequence[Step], context: CheckContext) -> tuple[Step, ...]:
+    """Add the guard to a plan that installs from NVIDIA's repository, where that is configured already."""
+    users = [step for step in steps if any(re.fullmatch(_FROM_THE_REPOSITORY, name) for name in _installed_by(step))]
+    if not users or any(isinstance(step.action, AddRepository) for step in steps):
+        return tuple(steps)
+    drivers = [step for step in steps if any(map(is_core, _installed_by(step)))]
+    if not (_is_driver_from_elsewhere(context) if _has_driver(context) else drivers):
+        return tuple(steps)
+    first = next(step for step in steps if step in users or step in drivers)
+    target = target_for(context)
+    guard = []
+    if target.system.manager == "apt":
+        guard = _apt_guard(first, context.files)
+    elif target.system.manager == "dnf":
+        guard = _dnf_guard(first, target, context.files)
+    actions = [step.action for step in steps]
+    place = steps.index(first)
+    return (*steps[:place], *(step for step in guard if step.action not in actions), *steps[place:])
+
+
+def _installed_by(step: Step) -> tuple[str, ...]:
+    action = step.action
+    return action.names if isinstance(action, SystemPackages) and action.verb == "install" else ()
+
+
+def _is_driver_from_elsewhere(context: CheckContext) -> bool:
+    """Whether the driver is known not to be the repository's own, which a guard would cut off from its updates."""
+    target = target_for(context)
+    if target.has_package(NVIDIAS_OWN):
+        return False
+    if target.has_package(_DISTRIBUTIONS_OWN):
+        return True
+    parts = [package for package in context.snapshot.packages if package.manager == "dpkg" and is_core(package.name)]
+    return not any(re.fullmatch(_NVIDIAS_REVISION, package.version) for package in parts)
+
+
+def _dnf_guard(following: Step, target: Target, files: Files) -> list[Step]:
+    """Return the steps that exclude the driver's packages from the repository's present entries."""
+    processor = "sbsa" if target.processor == "aarch64" else "x86_64"
+    edited: dict[str, str] = {}
+    for path, section in dnf_sections(AddRepository("dnf", target.distro.repository(), processor), files):
+        if ",".join(_DNF_EXCLUDES) not in section.get("excludepkgs", ""):
+            edited[path] = _with_exclusion(edited.get(path) or _text(files, path), section.name)
+    title = "Keep dnf from taking the driver from NVIDIA's repository"
+    reason = "Otherwise the next upgrade could replace the driver, or mix two sources' packages."
+    steps = [_like(following, title, reason, WriteText.over(files, path, text)) for path, text in edited.items()]
+    return [*steps, *_module_steps(following, target)] if steps else []
+
+
+def _with_exclusion(text: str, section: str) -> str:
+    """Exclude the driver's packages in one section of a .repo file. A list that is there is extended."""
+    exclusion = AddRepository.exclusion(_DNF_EXCLUDES)
+    heading = rf"\[{re.escape(section)}\].*\n"
+    own_list = rf"({heading}(?:(?!\[).*\n)*?)excludepkgs[ \t]*=[ \t]*"
+    extended, found = re.subn(own_list, rf"\g<1>{exclusion},", text, count=1)
+    return extended if found else re.sub(heading, rf"\g<0>{exclusion}\n", text, count=1)
+
+
+def _module_steps(neighbour: Step, target: Target) -> list[Step]:
+    if target.system.branch_hold != "stream":
+        return []
+    reason = "Its default stream would hide the updates of this driver's packages."
+    return [_like(neighbour, "Disable NVIDIA's driver module", reason, HoldBranch(0, "none"))]
 
 
 def _opening_repository(steps: Sequence[Step], install: Step, context: CheckContext) -> tuple[Step, ...]:
@@ -111,11 +184,8 @@ def _guarded(step: Step, action: AddRepository, target: Target, files: Files | N
     if action.uses_keyring:
         return [*_apt_guard(step, files), step]
     reason = f"{step.reason} Its driver packages are excluded, so that no upgrade mixes them into this driver."
-    steps = [replace(step, reason=reason, action=replace(action, excludes=_DNF_EXCLUDES))]
-    if target.system.branch_hold == "stream":
-        reason = "Its default stream would hide the updates of this driver's packages."
-        steps.append(_like(step, "Disable NVIDIA's driver module", reason, HoldBranch(0, "none")))
-    return steps
+    adding = replace(step, reason=reason, action=replace(action, excludes=_DNF_EXCLUDES))
+    return [adding, *_module_steps(step, target)]
 
 
 def _lifting_steps(following: Step, files: Files) -> list[Step]:
@@ -123,12 +193,13 @@ def _lifting_steps(following: Step, files: Files) -> list[Step]:
     edits = []
     if _text(files, APT_GUARD) == _APT_GUARD_TEXT:
         edits.append(WriteText.over(files, APT_GUARD, _APT_GUARD_LIFTED))
-    exclusion = f"{AddRepository.exclusion(_DNF_EXCLUDES)}\n"
+    exclusion = AddRepository.exclusion(_DNF_EXCLUDES)
     with suppress(Unknown):
-        for path in files.glob("/etc/yum.repos.d/cuda-*.repo"):
+        for path in files.glob("/etc/yum.repos.d/*.repo"):
             text = _text(files, path)
             if exclusion in text:
-                edits.append(WriteText.over(files, path, text.replace(exclusion, "")))
+                lifted = text.replace(f"{exclusion}\n", "").replace(f"{exclusion},", AddRepository.exclusion(()))
+                edits.append(WriteText.over(files, path, lifted))
     reason = "An earlier run barred that, to protect the driver of that time."
     return [_like(following, "Let the driver come from NVIDIA's repository", reason, edit) for edit in edits]
 

@@ -34,12 +34,17 @@ def has_container_repository(files: Files) -> bool:
 
 
 def _dnf_entries(action: AddRepository, files: Files) -> list[tuple[str, bool]]:
+    return [(path, section.get("enabled", "1").lower() not in _OFF) for path, section in dnf_sections(action, files)]
+
+
+def dnf_sections(action: AddRepository, files: Files) -> list[tuple[str, configparser.SectionProxy]]:
+    """Return each section of dnf's that lists a repository, with its file."""
     entries = []
     for path, text in _texts(files, "/etc/yum.repos.d/*.repo"):
         for section in sections_of(text):
             address = section.get("baseurl", "").replace("$basearch", action.processor)
             if section.name == f"cuda-{action.name}-{action.processor}" or action.location in address:
-                entries.append((path, section.get("enabled", "1").lower() not in _OFF))
+                entries.append((path, section))
     return entries
 
 

@@ -195,3 +195,13 @@ def test_an_exported_script_removes_debians_driver_only_once_nvidias_is_download
     mirror.files[address] = package
     done = system.sandbox.beside("sh", "-c", script)
     assert done.status == 0 and versions(system, "libcuda1") == [R580], done.words
+
+
+def test_a_repository_that_was_there_already_is_kept_off_debians_driver(debian):
+    system = debian(GTX_1080_TI, branch(R590, suffix=False), parts("535.261.03", "1deb12"))
+    system.boot("nvidia", "535.261.03")
+    assert system.cudafix("install", "cuda==12.4", "--yes").status == 0
+    system.sh(f"{APT} purge cuda-toolkit-12-4; rm /etc/apt/preferences.d/cudafix-keep-driver")
+    assert "Inst libcuda1" in system.sh("apt-get --simulate full-upgrade")
+    assert system.cudafix("install", "cuda==12.4", "--yes").status == 0
+    assert "Inst libcuda1" not in system.sh("apt-get --simulate full-upgrade")

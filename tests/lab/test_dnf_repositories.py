@@ -132,8 +132,8 @@ def test_fabric_manager_changes_its_name_and_version_with_the_driver(rocky):
     ]
 
 
-def add_repository(system, mirror):
-    address = f"{mirror.url}/compute/cuda/repos/rhel10/x86_64"
+def add_repository(system, mirror, release=10):
+    address = f"{mirror.url}/compute/cuda/repos/rhel{release}/x86_64"
     system.sh(f"printf '[cuda]\nname=cuda\nbaseurl={address}\ngpgcheck=0\n' >/etc/yum.repos.d/cuda.repo")
 
 
@@ -180,3 +180,14 @@ def test_an_exported_script_installs_only_the_planned_branch(version_lock, rocky
         assert (done.status, drivers) == (0, [f"cuda-drivers-{R580}"]), done.words
     else:
         assert (done.status, drivers) == (1, []) and "do not offer cuda-drivers of driver 580" in done.err, done.words
+
+
+def test_a_repository_that_was_there_already_is_kept_off_rpm_fusions_driver(rocky, mirror):
+    system = rocky(9, T4, [R580, R610], ["akmod-nvidia", "nvidia-modprobe", "xorg-x11-drv-nvidia-cuda-libs"])
+    add_repository(system, mirror, release=9)
+    system.sh("echo 'excludepkgs = nsight*' >>/etc/yum.repos.d/cuda.repo")
+    assert "nvidia-modprobe" in system.sandbox.run("dnf", "--assumeno", "upgrade").words
+    system.cudafix("install", "cuda==12.8", "--yes")
+    assert system.sh("grep -c 'nvidia-modprobe.*nsight' /etc/yum.repos.d/cuda.repo").strip() == "1"
+    system.sh("dnf -qy upgrade")
+    assert f"nvidia-modprobe-{R570}" in packages(system)

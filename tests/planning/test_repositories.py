@@ -4,6 +4,7 @@ import pytest
 
 from cudafix.model.driver_packages import is_core, spellings
 from cudafix.planning.driver_guard import APT_GUARD
+from cudafix.planning.sources import sections_of
 from tests.support.commands import cudafix
 from tests.support.machines.gpus import A100, GTX_1080_TI, T4
 
@@ -151,3 +152,49 @@ def test_an_image_has_no_driver_to_guard():
     words = ("plan", "cuda==12.4", "--os", "ubuntu22.04", "--gpu", "T4", "--driver", "550.54.15")
     image = cudafix(*words, "--format", "dockerfile").out
     assert "FROM" in image and APT_GUARD not in image
+
+
+@pytest.mark.parametrize(
+    ("revision", "beside", "is_guarded"),
+    [
+        ("0ubuntu0.24.04.1", "", True),
+        ("0ubuntu1", "linux-modules-nvidia-580-generic", True),
+        ("1", "nvidia-alternative", True),
+        ("0ubuntu1", "", False),
+        ("1", "", False),
+        ("0ubuntu0.24.04.1", "cuda-drivers-580", False),
+    ],
+)
+def test_a_repository_that_is_there_is_kept_off_another_sources_driver(booted_machine, revision, beside, is_guarded):
+    machine = booted_machine.gpus(T4).load_driver(R580)
+    machine.driver_libraries(R580)
+    machine.module(R580)
+    machine.deb("cuda-keyring", "1.1-1")
+    for name in filter(None, ("nvidia-driver-580", beside)):
+        machine.deb(name, f"{R580}-{revision}")
+    *guards, toolkit = machine.plan(specs=("cuda==13.0",)).steps
+    assert toolkit.action.names == ("cuda-toolkit-13-0",)
+    assert [step.action.path for step in guards] == [APT_GUARD] * is_guarded
+    for step in guards:
+        machine.write(APT_GUARD, step.action.text)
+    assert list(machine.plan(specs=("cuda==13.0",)).steps) == [toolkit]
+
+
+@pytest.mark.parametrize("own", ["", "excludepkgs=nsight*\n"])
+def test_dnfs_present_entry_is_guarded_once_and_keeps_its_own_exclusions(booted_machine, own):
+    machine = as_system(booted_machine, "rocky", 9).gpus(T4).load_driver(R580)
+    machine.driver_libraries(R580)
+    machine.module(R580)
+    machine.write("/usr/bin/nvidia-uninstall", "")
+    (machine / "/usr/bin/nvidia-uninstall").chmod(0o755)
+    path, other = "/etc/yum.repos.d/site.repo", "[other]\nexcludepkgs=kernel*\n"
+    machine.write(path, f"[cuda-rhel9-x86_64]\nname=cuda\n{own}{other}")
+    guard, module, toolkit = machine.plan(specs=("cuda==13.0",)).steps
+    nvidias, _ = sections_of(guard.action.text)
+    excluded = nvidias["excludepkgs"].split(",")
+    assert "nvidia-driver*" in excluded and ("nsight*" in excluded) == bool(own) and guard.action.text.endswith(other)
+    assert module.action.stream == "none"
+    machine.write(path, guard.action.text)
+    assert list(machine.plan(specs=("cuda==13.0",)).steps) == [toolkit]
+    lifted = [step.action for step in machine.plan(specs=("driver==580",)).steps if "Let the" in step.title]
+    assert [edit.text for edit in lifted] == [f"[cuda-rhel9-x86_64]\nname=cuda\n{own}{other}"]
