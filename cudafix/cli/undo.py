@@ -12,6 +12,7 @@ from cudafix.cli.options import DryRun, Json, Root, Yes
 from cudafix.cli.progress import StepList
 from cudafix.host.machine import checked_root
 from cudafix.host.state import SYSTEM_STORE
+from cudafix.model.errors import UsageError
 from cudafix.model.request import Request
 from cudafix.model.wording import count
 
@@ -40,9 +41,18 @@ def undo(
 
     store = Store(checked_root(root))
     store.require_ours()
-    if not dry_run and store.marked_runs():
-        with store.lock():  # refuses while a run or its package manager is at work, before anything is said of it
-            pass
+    try:
+        if store.marked_runs():
+            with store.lock():  # refuses while a run or its package manager is at work, before anything is said of it
+                pass
+    except UsageError as error:
+        if not dry_run:
+            raise
+        problem = f"{error} {error.hint}"
+        console.tell_failure(problem)
+        if json:
+            _show_json(None, [], Undone(problems=[problem]))
+        console.leave(console.OK)
     found = running.run_to_undo(store, run)
     intentions = running.undo_preview(found, use_sudo=not no_sudo) if found else []
     stream = sys.stderr if json else sys.stdout
@@ -65,17 +75,21 @@ def undo(
         with store.lock():
             recovery.tidy(store)
     if json:
-        console.show_json(
-            {
-                "run": found and found.id,
-                "changes": intentions,
-                "restored": undone.restored,
-                "done": undone.done,
-                "notes": undone.notes,
-                "problems": undone.problems,
-            }
-        )
+        _show_json(found, intentions, undone)
     console.leave(console.FAILED if undone.problems and not dry_run else console.OK)
+
+
+def _show_json(run: "Run | None", intentions: list[str], undone: "Undone") -> None:
+    console.show_json(
+        {
+            "run": run and run.id,
+            "changes": intentions,
+            "restored": undone.restored,
+            "done": undone.done,
+            "notes": undone.notes,
+            "problems": undone.problems,
+        }
+    )
 
 
 def _show_nothing_left(store: "Store", run_id: str, stream: TextIO) -> None:

@@ -140,6 +140,19 @@ def test_a_second_run_is_locked_out(mislinked_machine):
     assert result.returncode == 2 and "Another cudafix run" in result.stderr
 
 
+def test_undos_dry_run_tells_a_run_at_work_from_one_that_was_killed(mislinked_machine):
+    mislinked_machine.run("repair", "--yes")
+    store = Store(str(mislinked_machine.root))
+    [run] = store.runs()
+    store.mark(run.id)
+    with store.lock():
+        busy = mislinked_machine.run("undo", "--dry-run", "--json")
+    assert busy.status == 0 and "Wait for it to end" in busy.words and "To go ahead" not in busy.words
+    assert busy.json["changes"] == [] and "Another cudafix run" in busy.json["problems"][0]
+    killed = mislinked_machine.run("undo", "--dry-run", "--json").json
+    assert killed["changes"] and killed["problems"] == []
+
+
 def test_undo_keeps_a_later_edit_and_says_where_the_original_is(mislinked_machine):
     original = (mislinked_machine / mislinked_machine.cudnn).read_bytes()
     mislinked_machine.run("repair", "--yes")
