@@ -1,5 +1,7 @@
 """Plan `use` and `remove`, which have to know every environment on the machine."""
 
+import errno
+import os
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -8,7 +10,7 @@ from cudafix.actions.plan import Plan, in_order
 from cudafix.host.machine import host_at
 from cudafix.jobs.removing import plan_removal
 from cudafix.jobs.using import plan_use
-from cudafix.model.errors import DENIED, Unknown, UsageError
+from cudafix.model.errors import DENIED, NO_ANSWER, Unknown, UsageError
 from cudafix.model.notes import Note
 from cudafix.model.request import Request
 from cudafix.model.snapshot import UNREACHABLE
@@ -21,6 +23,9 @@ from cudafix.probes.discovery import Discovery, discover
 from cudafix.probes.ownership import probe_ownership
 from cudafix.projects import parse_specs
 from cudafix.rules.context import CheckContext
+
+# A mount whose server is gone either hangs, or fails at once.
+_DEAD_MOUNT = (NO_ANSWER, *(os.strerror(number).lower() for number in (errno.ESTALE, errno.ENOTCONN, errno.EIO)))
 
 
 def plan_job(request: Request, context: CheckContext) -> Plan:
@@ -47,6 +52,12 @@ def plan_job(request: Request, context: CheckContext) -> Plan:
             "Run the same command as root."
         )
         return Plan(root=request.root, conflicts=(refusal,))
+    if request.job == "remove" and plan.steps and known.on_dead_mounts:
+        refusal = (
+            f"cudafix cannot read all of {first_few(known.on_dead_mounts)}, because a mount does not answer. So it "
+            "cannot tell whether something there needs this. Bring that mount back, or unmount it with `umount -l`."
+        )
+        return Plan(root=request.root, conflicts=(refusal,))
     notes = known.notes() if plan.steps else []
     return replace(plan, steps=in_order(plan.steps), notes=(*plan.notes, *notes))
 
@@ -59,6 +70,7 @@ class _KnownEnvironments:
         self.host = host_at(request.root, request.variables)
         self._discovery: Discovery | None = None
         self._unread: list[str] = []
+        self.on_dead_mounts: list[str] = []  # empty until `contexts` is asked for
 
     @cached_property
     def contexts(self) -> list[CheckContext]:
@@ -66,11 +78,14 @@ class _KnownEnvironments:
         self._discovery = discover(self.host, everyone=True)  # a change through sudo concerns them all
         machine = inspect_machine(self._request, with_python=False)
         contexts = [self._context]
+        dead = []
         for session, context in each_context(self._request, machine, self._discovery):
             contexts.append(context)
             if any(skip.id == UNREACHABLE for skip in context.snapshot.skipped):
-                self._unread.append(session.found.python.prefix)
-        self._unread += [each.path for each in self._discovery.unread]
+                dead.append(session.found.python.prefix)
+        self._unread = [*dead, *(each.path for each in self._discovery.unread)]
+        dead += [each.path for each in self._discovery.unread if each.reason.endswith(_DEAD_MOUNT)]
+        self.on_dead_mounts = list(dict.fromkeys(dead))
         return [as_activated(context) for context in contexts]
 
     @property

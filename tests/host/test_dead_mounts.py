@@ -103,6 +103,23 @@ def test_check_all_goes_on_past_a_home_on_a_mount(run, gpu_machine, state, judge
     assert [each["path"] for each in data["unread"]] == ([] if state == "healthy" else ["/home/ann"])
 
 
+@pytest.mark.parametrize(
+    ("mount", "state"), [("/home/ann", "healthy"), ("/home/ann", "dead"), ("/nfs", "dead"), ("/nfs", "unreadable")]
+)
+def test_no_toolkit_is_removed_while_an_environment_is_on_a_dead_mount(run, gpu_machine, mount, state):
+    machine = gpu_machine
+    machine.toolkit("11.2.152", configured=False)
+    machine.ldconfig()
+    machine.venv(prefix=f"{mount}/venv")
+    machine.write("/etc/conda/environments.txt", "/nfs/venv\n")
+    result = run(machine / mount, state, "remove", "cuda==11.2", "--yes", "--root", machine.root)
+    if state == "healthy":
+        assert result.status == 0 and not (machine / "/usr/local/cuda-11.2").exists(), result.words
+    else:
+        assert result.status == 1 and mount in result.words and "umount -l" in result.words, result.words
+        assert (machine / "/usr/local/cuda-11.2").is_dir()
+
+
 def test_a_fault_elsewhere_is_still_repaired(run, tensorflow_machine):
     machine = tensorflow_machine
     machine.ldconfig()
