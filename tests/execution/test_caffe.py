@@ -138,6 +138,18 @@ def test_a_build_counts_its_files_and_undo_brings_the_former_build_back(execute,
     assert contents(tree) == before
 
 
+def test_a_model_in_the_builds_folder_outlives_a_second_try_and_undo(execute, tree):
+    (tree / "b.cpp").write_text("error\n")
+    run, _ = execute(build(tree))
+    (tree / "build/lenet.caffemodel").write_text("a week of work")
+    (tree / "b.cpp").write_text("b\n")
+    assert not execute(build(tree))[1]
+    undone = revert(run, quiet)
+    (saved,) = (tree / "saved-from-build-1/build_release").iterdir()
+    assert saved.read_text() == "a week of work" and str(saved) in undone.notes[0]
+    assert not undone.problems and not (tree / ".build_release").exists()
+
+
 def test_a_failed_build_carries_on_but_trusts_no_file_that_may_be_cut_off(execute, tree):
     (tree / "b.cpp").write_text("b.cpp:1:1: error: no such thing\n")
     assert "no such thing" in execute(build(tree))[1]

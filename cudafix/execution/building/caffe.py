@@ -13,11 +13,16 @@ from cudafix.execution.environments.tree import Tree
 from cudafix.execution.runner import CommandRunner
 from cudafix.frameworks.caffe.outputs import PYCAFFE, STAMP, MakeFolders, make_folders, stamp_text
 from cudafix.model.errors import StepFailed
+from cudafix.model.wording import first_few
 
 _PYTHON_OUTPUTS = (PYCAFFE, "python/caffe/proto/caffe_pb2.py")
 _EMPTY_OUTPUTS = ("distribute/bin", "distribute/lib", "distribute", "python/caffe/proto")
 _PROTO_PACKAGE = "python/caffe/proto/__init__.py"
 _ALL_KEPT = "all-kept"  # among the kept outputs. Only while it is there are those in the tree the new build's
+# The names of what make writes. Anything else in its folder is the user's, such as a model that was trained there.
+_COMPILED = r".*\.(o|d|warnings\.txt|pb\.h|pb\.cc)"
+_LINKED = r".*\.(bin|testbin|a|so(\.\d.*)?)"
+_MARKERS = (STAMP, ".linked")
 _LAST_MOMENT_NS = 3 * 10**9
 
 
@@ -33,7 +38,9 @@ def carry_out(action: TreeAction, runner: CommandRunner, executor: Executor) -> 
         _build_with_make(action, runner, executor)
     elif isinstance(action, RestoreBuild):
         with runner.tree(action.folder) as tree:
-            _restore(tree, action)
+            saved = _restore(tree, action)
+        if saved:
+            runner.remarks.append(f"These were in the build's folder, and have been kept: {first_few(saved, 5)}.")
 
 
 def _build_with_make(action: BuildCaffe, runner: CommandRunner, executor: Executor) -> None:
@@ -84,12 +91,16 @@ def _drop_cut_off_files(tree: Tree, folder: str, objects: str) -> None:
     paths = [tree.resolve(f"{folder}/{name}") for name in _PYTHON_OUTPUTS]
     paths += tree.descendants(tree.real_folder(objects))
     files = {path: entry for path in paths if (entry := tree.entry(path)) and entry.kind == "file"}
-    newest = max(entry.modified_ns for entry in files.values())
+    newest = max(entry.modified_ns for path, entry in files.items() if _is_output(path))
     for path, entry in files.items():
-        is_linked = not path.endswith((".o", ".d", ".txt", ".h", ".cc", STAMP, ".linked"))
+        is_linked = re.fullmatch(_LINKED, path) or path.endswith(_PYTHON_OUTPUTS)
         is_suspect = not entry.size or entry.modified_ns > newest - _LAST_MOMENT_NS
-        if is_linked or (is_suspect and not path.endswith((STAMP, ".linked"))):
+        if is_linked or (is_suspect and re.fullmatch(_COMPILED, path)):
             tree.unlink(path)
+
+
+def _is_output(path: str) -> bool:
+    return bool(re.fullmatch(f"{_COMPILED}|{_LINKED}", path)) or path.endswith((*_MARKERS, *_PYTHON_OUTPUTS))
 
 
 def _keep_former_build(action: BuildCaffe, folders: MakeFolders, runner: CommandRunner, executor: Executor) -> None:
@@ -116,12 +127,14 @@ def _keep_former_build(action: BuildCaffe, folders: MakeFolders, runner: Command
             pass
 
 
-def _restore(tree: Tree, undo: RestoreBuild) -> None:
+def _restore(tree: Tree, undo: RestoreBuild) -> list[str]:
+    """Bring the former build back. Return where the user's files from the new build's folder now are."""
     aside = tree.resolve(f"{undo.folder}/{undo.kept}")
     if not tree.is_folder(aside):
-        return
-    places = _places(tree, undo)
+        return []
+    places, saved = _places(tree, undo), []
     if tree.entry(f"{aside}/{_ALL_KEPT}"):
+        saved = _save_users_files(tree, undo.folder, [path for path, _ in places])
         for path, _ in places:
             delete(tree, path)
         tree.unlink(f"{aside}/{_ALL_KEPT}")
@@ -134,6 +147,22 @@ def _restore(tree: Tree, undo: RestoreBuild) -> None:
         tree.remove_if_empty(tree.resolve(f"{undo.folder}/{name}"))
     tree.unlink(f"{aside}/.gitignore")
     tree.remove_if_empty(aside)
+    return saved
+
+
+def _save_users_files(tree: Tree, top: str, outputs: list[str]) -> list[str]:
+    """Move what make did not write out of its folders, into a new one in the tree. Return the new paths."""
+    places = (tree.resolve(f"{top}/saved-from-build-{number}") for number in itertools.count(1))
+    place = next(path for path in places if not tree.entry(path))
+    saved = []
+    for output in outputs:
+        for path in list(tree.descendants(output)):
+            entry = tree.entry(path)
+            if entry and entry.kind == "file" and not _is_output(path):
+                saved.append(os.path.join(place, os.path.relpath(path, os.path.dirname(output)).lstrip(".")))
+                os.makedirs(tree.native(os.path.dirname(saved[-1])), exist_ok=True)
+                os.rename(tree.native(path), tree.native(saved[-1]))
+    return saved
 
 
 def _places(tree: Tree, undo: RestoreBuild) -> list[tuple[str, str]]:
