@@ -101,7 +101,7 @@ def test_a_build_for_an_rtx_3090_has_its_kernels_and_is_undone(debian):
     assert "undefined" not in debian.said(f"ldd -r {folder}/caffe/build/tools/caffe")
     assert "Convolution" in debian.python(f"{folder}/caffe-env", "import caffe; print(*caffe.layer_type_list())")
     report = json.loads(debian.as_user(f". {folder}/caffe-env/bin/activate; cudafix check {RTX_3090} --json").out)
-    assert [workload["name"] for workload in report["workloads"]] == ["caffe"]
+    assert [workload["name"] for workload in report["judged"]] == ["caffe"]
     assert [found for found in report["findings"] if found["severity"] != "info"] == []
     assert_nothing_is_left_to_do(debian, folder, f"caffe {RTX_3090}")
 

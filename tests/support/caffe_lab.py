@@ -22,7 +22,8 @@ unset LC_ALL LC_CTYPE
 """
 # Caffe's Makefile puts its -O2 after CXXFLAGS, so only a wrapper can turn optimisation off.
 _COMPILER = _CACHING + 'exec ccache /usr/bin/g++ "$@" -O0\n'
-_NVCC = _CACHING + 'exec ccache /opt/toolkit/bin/nvcc "$@"\n'
+# If the path were spelt out, cudafix would take this for a wrapper of another toolkit.
+_NVCC = _CACHING + 'toolkit=/opt/toolkit\nexec ccache "$toolkit/bin/nvcc" "$@"\n'
 _SET_UP = """
 DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends python3 sudo ccache procps
 useradd --create-home --groups sudo ada
@@ -97,7 +98,8 @@ class CaffeRoot(Sandbox):
 
     def as_user(self, script, user="ada"):
         """Run shell code in a login shell of a plain user."""
-        return self.run("su", "--login", user, "-c", f"set -e; export CUDAFIX_CAFFE_MIRROR={self.mirror}; {script}")
+        mirrors = f"CUDAFIX_CAFFE_MIRROR={self.mirror} CUDAFIX_NVIDIA_MIRROR=http://127.0.0.1:9"  # none is needed
+        return self.run("su", "--login", user, "-c", f"set -e; export {mirrors}; {script}")
 
     def said(self, script, user="ada"):
         """The output of shell code that must succeed."""
