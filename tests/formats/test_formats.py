@@ -88,6 +88,12 @@ def test_a_plan_is_read_whole(file):
     assert [step.manual for step in saved.steps] == [step["manual"] for step in written["steps"]]
 
 
+def status_of(records):
+    """Pruning leaves a run's status as it was, and a run with no end was cut off."""
+    *_, last = (record for record in records if record["record"] != "Pruned")
+    return last.get("status", "partly undone" if last["record"] in ("Reverted", "Reopened") else "interrupted")
+
+
 @each("journal-*")
 def test_a_journal_opens_whole_and_is_listed(file, tmp_path):
     written = stored(file)
@@ -95,7 +101,7 @@ def test_a_journal_opens_whole_and_is_listed(file, tmp_path):
     (tmp_path / RUN).mkdir(parents=True)
     (tmp_path / RUN / "journal.jsonl").write_bytes(file.read_bytes())
     (run,) = cudafix("history", "--root", tmp_path, "--json").json["runs"]
-    assert (run["command"], run["status"]) == (written[0]["command"], written[-1].get("status", "interrupted"))
+    assert (run["command"], run["status"]) == (written[0]["command"], status_of(written))
 
 
 def contents(tree):
