@@ -30,7 +30,7 @@ _OWN_FOLDER = r"(?i).*/(cuda|cudnn)[^/]*(/[\d.]+)?"
 _OF_A_TOOLKIT = (
     r"(?i)bin|include|lib(32|64|nsight|nvvp)?|targets|nvvm.*|nvml|extras|samples|share|src|tools|docs?|man|jre"
     r"|pkg-?config|res|compat.*|gds.*|nsight.*|(compute-)?sanitizer|computeprof|open64"
-    r"|licenses?|etc|usr|cufile|cupti|cccl|cuda_.*"
+    r"|licenses?|etc|usr|cufile|cupti|cccl|cuda_.*|\.metadata"
 )
 _OF_A_CUDNN = r"(?i)lib(64)?|include|(lib)?cudnn.*|licen[cs]e.*|nvidia_sla.*|version\.json"
 _PARTS = "cublas|cufft|cufile|curand|cusolver|cusparse|npp|nvjpeg|nvjitlink|nvfatbin"

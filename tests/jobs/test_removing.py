@@ -175,7 +175,7 @@ def test_an_environments_own_toolkit_goes_through_its_installer_unless_it_is_nee
 
 
 def test_a_folder_that_somebody_put_into_a_toolkit_keeps_it(two_toolkits):
-    for own in ("samples", "cccl", "pkg-config", "nsight-compute-2020.3.1"):
+    for own in ("samples", "cccl", ".metadata", "pkg-config", "nsight-compute-2020.3.1"):
         two_toolkits.write(f"{OLD}/{own}/file", "")
     two_toolkits.write(f"{OLD}/thesis/kernel.cu", "")
     assert f"{OLD} also holds thesis, which" in refusal(two_toolkits, "cuda==11.2")
