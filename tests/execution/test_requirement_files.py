@@ -207,6 +207,7 @@ def test_a_lock_file_replaces_a_cpu_build_within_constraints_and_spares_a_neighb
     assert packages(environment) == ["science-1.0", "sympy-1.13", "torch-2.4.1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("required", ["numpy>=2", "sympy>=2"], ids=["known to the solver", "found by the installer"])
 def test_the_new_environment_that_a_refusal_offers_works(project, environment, index, tmp_path, required):
     name = required.removesuffix(">=2")

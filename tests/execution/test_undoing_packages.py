@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from cudafix.actions.environments import CreateVenv, ExtendActivation
+from cudafix.actions.environments import SLOW_PIP, CreateVenv, ExtendActivation
 from cudafix.actions.plan import Plan, Step
 from cudafix.execution import running
 from cudafix.execution.managers.pip import Pip
@@ -69,7 +69,7 @@ def test_a_setup_py_develop_install_comes_back(environment, index, tmp_path):
     assert (source / "torchlet.egg-info/PKG-INFO").exists()
 
 
-@pytest.mark.parametrize("installer", ["pip"])
+@pytest.mark.parametrize("installer", [SLOW_PIP])
 def test_a_zipped_egg_comes_back_with_its_command_beside_a_later_develop_install(environment, index):
     with zipfile.ZipFile(environment.site / "torchlet-1.0-py3.egg", "w") as egg:
         egg.writestr("EGG-INFO/PKG-INFO", "Metadata-Version: 1.1\nName: torchlet\nVersion: 1.0\n")
@@ -113,7 +113,9 @@ def test_an_egg_with_no_record_comes_back(environment, index):
     assert fingerprint(environment.prefix) == before
 
 
-@pytest.mark.parametrize(("installer", "mode"), [("pip", "copy"), ("uv", "copy"), ("uv", "hardlink")])
+@pytest.mark.parametrize(
+    ("installer", "mode"), [pytest.param("pip", "copy", marks=pytest.mark.slow), ("uv", "copy"), ("uv", "hardlink")]
+)
 def test_a_package_whose_files_the_run_overwrote_gets_them_back(environment, index, monkeypatch, mode):
     monkeypatch.setenv("UV_LINK_MODE", mode)
     environment.unpack(index.wheel("dnn-cu11", "1.0", also={"dnn/libdnn.so": "11"}))
@@ -277,7 +279,7 @@ def test_a_pip_that_would_install_elsewhere_is_refused(environment, index, tmp_p
     assert (environment.packages, (tmp_path / "other").exists()) == (["torchlet-1.0"], False)
 
 
-@pytest.mark.parametrize("installer", ["pip"])
+@pytest.mark.parametrize("installer", [SLOW_PIP])
 def test_what_a_source_package_overwrites_under_an_old_pip_comes_back(environment, index, tmp_path, monkeypatch):
     monkeypatch.setattr(Pip, "_can_simulate", False)
     environment.unpack(index.wheel("other", "1.0", also={"shared/x.py": "theirs"}))

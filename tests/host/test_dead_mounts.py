@@ -1,4 +1,4 @@
-"""Real FUSE mounts that stop answering."""
+"""Real FUSE mounts that stop answering. Each case waits for one, so most are marked slow."""
 
 import json
 import os
@@ -47,6 +47,7 @@ def test_a_mount_that_answers_is_read_like_a_disk(run, tensorflow_machine, folde
     assert run(machine / folder, "healthy", "check", "--json", *machine.arguments()).json == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "variable", ["PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "CUDA_HOME", "HOME", "CAFFE_ROOT"]
 )
@@ -57,6 +58,7 @@ def test_a_variable_that_names_a_dead_mount(run, tensorflow_machine, variable):
     assert_skipped_and_no_alarm(run(machine / "/nfs", "dead", "check", "--json", *machine.arguments()), "/nfs")
 
 
+@pytest.mark.slow
 @BOTH_WAYS
 @pytest.mark.parametrize("way", ["ld.so.conf", "symlink", "LD_LIBRARY_PATH"])
 def test_a_toolkit_on_a_dead_mount_is_not_missing(run, gpu_machine, way, state):
@@ -130,6 +132,7 @@ def test_a_fault_elsewhere_is_still_repaired(run, tensorflow_machine):
     assert "in what could be checked" in result.words
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", [["plan"], ["repair", "--dry-run"], ["env"], ["why", "libcudnn.so.8"]], ids=str)
 def test_no_command_passes_over_a_dead_library_folder_in_silence(run, tensorflow_machine, words):
     machine = tensorflow_machine
@@ -160,6 +163,7 @@ def test_no_other_python_stands_in_for_the_active_one(run, torch_machine):
     assert "gave no answer" in refusal.words
 
 
+@pytest.mark.slow
 @BOTH_WAYS
 @pytest.mark.parametrize("flag", ["--python", "--app", "--matrix"])
 def test_a_named_file_on_a_dead_mount_is_refused(run, tmp_path, flag, state):
@@ -170,6 +174,7 @@ def test_a_named_file_on_a_dead_mount_is_refused(run, tmp_path, flag, state):
     assert "gave no answer" in result.words
 
 
+@pytest.mark.slow
 @BOTH_WAYS
 def test_a_root_on_a_dead_mount_is_refused(run, gpu_machine, state):
     result = run(gpu_machine.root, state, "check", *gpu_machine.arguments())
