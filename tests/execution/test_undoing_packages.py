@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from cudafix.actions.environments import SLOW_PIP, CreateVenv, ExtendActivation
+from cudafix.actions.environments import CreateVenv, ExtendActivation
 from cudafix.actions.plan import Plan, Step
 from cudafix.execution import running
 from cudafix.execution.managers.pip import Pip
@@ -16,7 +16,16 @@ from cudafix.model.activation import VariableEdit
 from cudafix.model.request import Request
 from tests.support.commands import cudafix
 from tests.support.compiling import shared_object
-from tests.support.environments import Environment, always_with_both, execute, fingerprint, simulate, undo, with_both
+from tests.support.environments import (
+    SLOW_PIP,
+    Environment,
+    always_with_both,
+    execute,
+    fingerprint,
+    simulate,
+    undo,
+    with_both,
+)
 
 SCRIPT = "[console_scripts]\ntrain = torchlet:main\n"
 
