@@ -41,9 +41,9 @@ apt_has() {  # ROOT NAME...
     dpkg-query --admindir="$top/var/lib/dpkg" -W -f '${db:Status-Abbrev}\n' "$@" 2>/dev/null | grep -q '^.[^nc]'
 }
 
-rpm_has() {  # ROOT NAME...
+rpm_has() {  # ROOT NAME...: only a system's own rpm knows where its database is
     top=$1; shift
-    for name; do rpm --root "$top/" -q --quiet "$name" && return; done
+    for name; do ${top:+as_root chroot "$top"} rpm -q --quiet "$name" && return; done
     return 1
 }
 

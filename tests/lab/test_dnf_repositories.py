@@ -7,6 +7,8 @@ import pytest
 
 from cudafix.actions.nvidia import NVIDIA, HoldBranch
 from cudafix.actions.packages import SystemPackages
+from cudafix.actions.plan import Step
+from cudafix.exports.script import shell_script
 from tests.support.lab_systems import KERNEL, MODULES, STREAM, bare_metal, build_rpm
 
 R570, R580, R610 = "570.86.15", "580.65.06", "610.57.04"
@@ -191,3 +193,19 @@ def test_a_repository_that_was_there_already_is_kept_off_rpm_fusions_driver(rock
     assert system.sh("grep -c 'nvidia-modprobe.*nsight' /etc/yum.repos.d/cuda.repo").strip() == "1"
     system.sh("dnf -qy upgrade")
     assert f"nvidia-modprobe-{R570}" in packages(system)
+
+
+def test_an_exported_script_downloads_the_new_driver_before_it_removes_the_former(rocky, mirror):
+    former = ("akmod-nvidia", "xorg-x11-drv-nvidia-cuda-libs")
+    system = rocky(10, T4, [R580], former)
+    add_repository(system, mirror)
+    actions = [
+        SystemPackages("remove", former, "dnf"),
+        SystemPackages("install", ("nvidia-open",), "dnf", driver="580"),
+    ]
+    steps = [Step(title="Step", reason="", action=action, privilege="root") for action in actions]
+    done = system.sandbox.beside("sh", "-c", shell_script(steps, str(system.sandbox.root)))
+    assert done.status == 0 and packages(system) == [f"nvidia-driver-cuda-libs-{R580}", f"nvidia-open-{R580}"], (
+        done.words
+    )
+    assert "Already downloaded" in done.out.partition("Removed:")[2], done.out
