@@ -127,6 +127,7 @@ def target_for(context: CheckContext, python_version: str = "") -> PlanTarget:
     has_runfile = bool(context.snapshot.driver.installation.runfile)
     target = replace(target, is_login_node=platform.slurm == "login", has_runfile=has_runfile)
     target = replace(target, needs_signed_modules=bool(context.snapshot.driver.boot.signatures_required.value))
+    target = replace(target, compilers=_other_compilers(context, target))
     unpacked = _unpacked_cudnns(context, archives.parent_folder(target))
     return replace(target, cudnns=(*cudnns, *filter(None, unpacked.values())), unpacked=tuple(unpacked))
 
@@ -150,6 +151,13 @@ def _with_usable_gpus(context: CheckContext, target: PlanTarget) -> PlanTarget:
 def _tools(context: CheckContext) -> tuple[str, ...]:
     with suppress(Unknown):
         return tuple(tool for tool in ("uv", "conda", "mamba", "micromamba") if is_on_path(context, tool))
+    return ()
+
+
+def _other_compilers(context: CheckContext, target: PlanTarget) -> tuple[str, ...]:
+    names = [f"g++-{version}" for version in target.system.other_gccs]
+    with suppress(Unknown):
+        return tuple(name for name in names if context.files.is_file(f"/usr/bin/{name}"))
     return ()
 
 

@@ -128,14 +128,15 @@ def host_compiler(cuda: str, target: Target, matrix: Matrix) -> str | None:
     accepted = [version for version in system.other_gccs if matrix.accepts_compiler(cuda, "gcc", version)]
     if not accepted:
         return None
-    compiler = f"g++-{max(accepted, key=numbers)}"
+    present = [version for version in accepted if f"g++-{version}" in target.compilers]
+    compiler = f"g++-{max(present or accepted, key=numbers)}"
     return compiler if target.distro.compiler_package(compiler) else None
 
 
 def compiler_steps(cuda: str, target: Target, matrix: Matrix) -> list[Step]:
     release = matrix.cuda_release(cuda)
     compiler = host_compiler(cuda, target, matrix)
-    if release is None or compiler == "" or (compiler and target.has_package(compiler.replace("+", r"\+"))):
+    if release is None or compiler == "" or compiler in target.compilers:
         return []
     reason = f"CUDA {cuda}'s nvcc accepts gcc up to {release.gcc_max}, and this system's is {target.system.gcc}."
     if compiler is None:

@@ -58,6 +58,7 @@ class Target(Struct, frozen=True, kw_only=True):
     has_runfile: bool = False  # NVIDIA's .run installer put a driver here
     has_nvswitches: bool = False
     tools: tuple[str, ...] = ()  # those on PATH that can make an environment, the likeliest choice first
+    compilers: tuple[str, ...] = ()  # those in /usr/bin beside the default, such as "g++-11"
     wants_conda: bool = False  # a new environment has to be conda's
     root: str = "/"
     folder: str = "."  # where a new environment or a source tree goes

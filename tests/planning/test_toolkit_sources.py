@@ -77,3 +77,10 @@ def test_a_new_driver_that_is_behind_its_toolkit_says_what_it_cannot_run(booted_
 
 def test_debians_name_for_the_toolkit_is_understood(booted_machine):
     assert debian(booted_machine).commands("nvidia-cuda-toolkit==11.8") == [OWN]
+
+
+def test_an_older_compiler_is_installed_once(booted_machine):
+    debian(booted_machine).toolkit("11.8.89")
+    assert booted_machine.commands("cuda==11.8") == ["apt-get install --yes g++-11"]
+    booted_machine.write("/usr/bin/g++-11", "")
+    assert booted_machine.commands("cuda==11.8") == []
