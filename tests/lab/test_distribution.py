@@ -83,6 +83,7 @@ def assert_works(program, unlinked_cudnn):
 
     assert run(*program, "--version") == f"cudafix {__version__}\n"
     assert answer("check", *unlinked_cudnn.arguments())["findings"][0]["id"] == "link.missing"
+    assert "libcudnn.so.8" in run(*program, "repair", "--dry-run", *unlinked_cudnn.arguments(), statuses=(0, 1))
     assert answer("plan", "tensorflow==2.10", "--gpu", "RTX 3090", "--os", "ubuntu22.04")["stack"]["cuda"][:3] == "11."
     assert answer("explain", "CUDA error: unknown error")["findings"][0]["alternatives"]
 
