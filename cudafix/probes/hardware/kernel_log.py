@@ -56,6 +56,8 @@ def probe_kernel_log(host: Host, started: int, *, thorough: bool) -> tuple[Fact[
         origin, text = "the journal", children.run(command, seconds=2).output
     if text:
         return known(origin, origin), kernel_symptoms(text, origin)
+    if host.live and os.geteuid() == 0:
+        return unknown("the kernel's log is empty, or closed even to root, as in a container"), []
     if host.live:
         return unknown("the kernel's log needs root; `sudo dmesg | grep NVRM` reads it"), []
     return unknown("/var/log holds no kernel log that can be read"), []
