@@ -1,5 +1,7 @@
 """The steps of `install caffe`."""
 
+import re
+
 import pytest
 
 from cudafix.actions.caffe import BuildCaffe, BuildCaffeWithCmake, EditSource, FetchSource, LinkCaffe
@@ -110,6 +112,8 @@ def test_conda_forge_gives_everything_with_no_root(specs, os):
     (create,) = of_kind(plan, CondaPackages)
     assert {"cuda-nvcc=12.4", "gxx=12", "libprotobuf=3.21"} <= set(create.specs)
     assert {step.privilege for step in plan.steps} == {"user"}
+    assert re.search(r"PYTHON_LIBRARIES := boost_python\d+\n", config_of(plan))
+    assert "_caffe.cpp" in edited(plan)
     assert "git" in create.specs and of_kind(plan, FetchSource)[0].git == "./caffe-env/bin/git"
 
 

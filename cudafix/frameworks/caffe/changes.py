@@ -104,6 +104,15 @@ SOURCE_CHANGES = (
         rewrites=(Rewrite("COMPONENTS system thread", "COMPONENTS thread"),),
     ),
     SourceChange(
+        library="boost",
+        since="1.75",  # `import caffe` works with 1.74 and crashes with 1.90. The change harms none in between
+        problem="or later may ask for NumPy's array type before pycaffe has imported NumPy",
+        paths=("python/caffe/_caffe.cpp",),
+        rewrites=(Rewrite("BOOST_PYTHON_MODULE(_caffe) {", "BOOST_PYTHON_MODULE(_caffe) { import_array1();"),),
+        own_cure=r"BOOST_PYTHON_MODULE\(_caffe\) \{\s*import_array",
+        stops_build=False,
+    ),
+    SourceChange(
         library="cuda",
         since="13",
         problem="dropped three fields of cudaDeviceProp",

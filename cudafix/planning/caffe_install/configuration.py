@@ -50,6 +50,8 @@ class Configuration:
             # A plan for another machine has paths from the working folder, and make runs one below it.
             value = re.sub(r"(^|[ ,])\./", r"\1$(CURDIR)/../", value)
             lines.append(f"{'override ' if is_overridden else ''}{name} := {value}")
+        if self.route.is_conda:
+            lines.append(f"%.bin %.testbin: private LDFLAGS += -l{self._python_libraries[1]}")
         end = "\r\n" if "\r\n" in own else "\n"
         if own and not own.endswith("\n"):
             own += end
@@ -81,9 +83,11 @@ class Configuration:
         if self.has_opencv:
             settings["OPENCV_VERSION"] = "3"  # which to the Makefile means 3 or later
         headers, libraries = self._folders()
+        # conda's interpreter holds libpython already, so there only the programs are linked to that.
+        boost, python = self._python_libraries
         settings |= {
             "WITH_PYTHON_LAYER": "1",
-            "PYTHON_LIBRARIES": " ".join(python_libraries(self.route.libraries, self.environment.python)),
+            "PYTHON_LIBRARIES": boost if self.route.is_conda else f"{boost} {python}",
             "INCLUDE_DIRS": " ".join([*headers, "$(INCLUDE_DIRS)"]),
             "LIBRARY_DIRS": " ".join([*libraries, "$(LIBRARY_DIRS)"]),
             "COMMON_FLAGS": "$(COMMON_FLAGS) -DGLOG_USE_GLOG_EXPORT",  # glog 0.7 refuses to be included without it
@@ -92,6 +96,10 @@ class Configuration:
         if run_paths:
             settings["LINKFLAGS"] = " ".join(["$(LINKFLAGS)", *run_paths])
         return settings
+
+    @property
+    def _python_libraries(self) -> tuple[str, str]:
+        return python_libraries(self.route.libraries, self.environment.python)
 
     def _folders(self) -> tuple[list[str], list[str]]:
         """Return the folders of headers and of libraries that the compiler would not search by itself."""
