@@ -84,6 +84,7 @@ class BuildCaffe(TreeAction, frozen=True, kw_only=True):
 
     settings: BuildSettings
     with_python: bool = False
+    environment: str = ""  # the prefix of a Python that must be able to import the result
 
     def build_commands(self) -> list[Command]:
         """Return the commands in their order. The last one compiles."""

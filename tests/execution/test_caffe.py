@@ -2,8 +2,10 @@
 
 import os
 import subprocess
+import sys
 
 import pytest
+from msgspec.structs import replace
 
 from cudafix.actions.build_settings import BuildSettings
 from cudafix.actions.caffe import BuildCaffe, EditSource, FetchSource, LinkCaffe
@@ -160,6 +162,18 @@ def test_a_failed_build_carries_on_but_trusts_no_file_that_may_be_cut_off(execut
     assert not execute(build(tree))[1]
     assert (tree / "build/a.o").stat().st_mtime == 1000
     assert "half" not in (tree / "build/caffe.bin").read_text()
+
+
+def test_a_build_that_cannot_be_imported_is_a_failure(execute, tree, tmp_path):
+    (tmp_path / "env/bin").mkdir(parents=True)
+    (tmp_path / "env/bin/python").symlink_to(sys.executable)
+    action = replace(build(tree), environment=str(tmp_path / "env"))
+    (tree / "python/caffe").mkdir(parents=True, exist_ok=True)
+    (tree / "python/caffe/__init__.py").write_text("raise SystemExit('no converter for float')\n")
+    failure = execute(action)[1]
+    assert "`import caffe` fails" in failure and "no converter for float" in failure
+    (tree / "python/caffe/__init__.py").write_text("")
+    assert execute(action)[1] == ""
 
 
 def test_links_replace_what_was_there_until_undo(execute, tmp_path):

@@ -62,6 +62,7 @@ def _build_with_make(action: BuildCaffe, runner: CommandRunner, executor: Execut
     dry_run = runner.capture([*build, "--dry-run"], owner_of=action.folder, variables=action.settings.all_variables)
     total = sum(bool(ANNOUNCED.match(line.strip().removeprefix("echo "))) for line in dry_run.output.splitlines())
     run_build(runner, build, action.settings, owner_of=action.folder, total=total)
+    _try_import(action, runner)
     _write_stamp(runner, action.folder, objects, stamp_text([config], is_finished=True))
 
 
@@ -73,8 +74,20 @@ def _build_with_cmake(action: BuildCaffeWithCmake, runner: CommandRunner, execut
     with executor.preserving([executor.locate(f"{place}/CMakeCache.txt")[0]]):
         run_build(runner, configure, action.settings, owner_of=place)
     run_build(runner, build, action.settings, owner_of=place)
+    _try_import(action, runner)
     stamp = executor.read(stamp.path)
     executor.write(stamp.path, stamp.entry, stamp_text(action.definitions, is_finished=True).encode())
+
+
+def _try_import(action: BuildCaffe, runner: CommandRunner) -> None:
+    """Raise StepFailed unless pycaffe can be imported. One that links can still crash, as with a newer Boost."""
+    if not action.environment:
+        return
+    command = [f"{action.environment}/bin/python", "-B", "-c", "import caffe"]
+    try:
+        runner.run(command, owner_of=action.environment, variables={"PYTHONPATH": f"{action.folder}/python"})
+    except StepFailed as error:
+        raise StepFailed(f"Caffe was built, but `import caffe` fails: {error}") from None
 
 
 def _write_stamp(runner: CommandRunner, folder: str, objects: str, text: str) -> None:

@@ -91,7 +91,7 @@ class CaffePlanner:
         step = build_step(
             self.folder, self._cmake, settings, self._privilege, with_python=True, definitions=definitions
         )
-        return [step, *links]
+        return [replace(step, action=replace(step.action, environment=self.environment.prefix)), *links]
 
     # The source
 
