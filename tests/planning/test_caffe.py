@@ -213,7 +213,7 @@ def test_a_forks_own_parameter_keeps_its_name(equipped):
 
 
 def test_no_change_reaches_into_a_longer_name():
-    boost, _, cuda = changes_for({"boost": "1.89", "cuda": "13.0"})
+    boost, *_, cuda = changes_for({"boost": "1.89", "cuda": "13.0"})
     assert boost.replacements("LIBRARIES += glog boost_system-mt\n") == {}
     assert boost.replacements("LIBRARIES += boost_system m\n") == {"+= boost_system": "+="}
     assert list(cuda.replacements("log(device_prop.clockRate);")) == ["device_prop.clockRate"]
