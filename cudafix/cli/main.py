@@ -1,8 +1,6 @@
 """The `cudafix` command."""
 
-import atexit
 import errno
-import gc
 import os
 import sys
 from enum import Enum
@@ -77,9 +75,6 @@ def main(arguments: list[str] | None = None) -> None:
     """Run the command line, and exit with its status."""
     if arguments is None:
         arguments = sys.argv[1:]
-        # Imports make many objects and no garbage, so looking for some, now or at exit, is a tenth of a check's time.
-        gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
         sys.excepthook = _show_traceback
     if _COMPLETION_VARIABLE in os.environ:
         _enable_completion()

@@ -54,8 +54,10 @@ class Disk:
 
     def call(self, function: Callable[[str], T], path: str) -> T:
         """Apply a function such as os.statvfs to a path under the root."""
-        with or_unknown(path):
+        try:
             return self._mounts.call(function, self._prefix + path)
+        except OSError as error:
+            raise _as_unknown(path, error) from None
 
     def entry(self, path: str) -> Entry | None:
         if len(os.fsencode(os.path.basename(path))) > _LONGEST_NAME:
@@ -142,9 +144,13 @@ def or_unknown(path: str) -> Iterator[None]:
     """Turn an OSError into Unknown."""
     try:
         yield
-    except NoAnswer:
-        raise Unknown(path, NO_ANSWER) from None
-    except PermissionError:
-        raise Unknown(path, DENIED) from None
     except OSError as error:
-        raise Unknown(path, (error.strerror or str(error)).lower()) from None
+        raise _as_unknown(path, error) from None
+
+
+def _as_unknown(path: str, error: OSError) -> Unknown:
+    if isinstance(error, NoAnswer):
+        return Unknown(path, NO_ANSWER)
+    if isinstance(error, PermissionError):
+        return Unknown(path, DENIED)
+    return Unknown(path, (error.strerror or str(error)).lower())

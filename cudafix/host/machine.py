@@ -14,6 +14,7 @@ from cudafix.model.files import FileRecord
 
 T = TypeVar("T")
 
+_SMALL_FILE = 1 << 16
 STANDARD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -133,8 +134,8 @@ class Host:
         try:
             with self.open(path) as file:
                 if limit is not None:
-                    return file.read(limit)
-                content = file.read(LONGEST_TEXT + 1)
+                    return _read_up_to(file, limit)
+                content = _read_up_to(file, LONGEST_TEXT + 1)
         except Unknown:
             return b""
         if len(content) > LONGEST_TEXT:
@@ -188,3 +189,11 @@ def host_at(root: str = "/", overrides: Mapping[str, str] | None = None) -> Host
 
         return this_windows(overrides)
     return Host(root, overrides)
+
+
+def _read_up_to(file: BinaryIO, limit: int) -> bytes:
+    """Read a small file without first reserving `limit` bytes, which costs more than the reading."""
+    start = file.read(min(limit, _SMALL_FILE))
+    if len(start) < _SMALL_FILE:
+        return start
+    return start + file.read(limit - _SMALL_FILE)

@@ -224,17 +224,18 @@ def _dynamic_entries(image: _Image, segments: list[_Segment]) -> tuple[dict[int,
 
 
 def _versions_defined(image: _Image, offset: int, strings: int) -> tuple[str, ...]:
-    records = image.linked_list("HHHHIII", offset)
-    return tuple(image.string(strings + image.table("I", at + record[5])[0][0]) for at, record in records)
+    # The records first and then their names, since going back and forth would refill the file's buffer each time.
+    names = [image.table("I", at + record[5])[0][0] for at, record in image.linked_list("HHHHIII", offset)]
+    return tuple(image.string(strings + name) for name in names)
 
 
 def _versions_needed(image: _Image, offset: int, strings: int) -> tuple[tuple[str, str], ...]:
-    found: list[tuple[str, str]] = []
+    found: list[tuple[int, int]] = []
     for at, (_, _, library, first, _) in image.linked_list("HHIII", offset):
-        name = image.string(strings + library)
         for _, (_, flags, _, version, _) in image.linked_list("IHHII", at + first):
             if not flags & _VER_FLG_WEAK:
-                found.append((name, image.string(strings + version)))
+                found.append((library, version))
         if len(found) > _MOST_ENTRIES:
             raise _Damaged
-    return tuple(found)
+    names = {at: image.string(strings + at) for at in sorted({at for pair in found for at in pair})}
+    return tuple((names[library], names[version]) for library, version in found)

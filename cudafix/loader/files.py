@@ -101,7 +101,8 @@ class Files:
             # Most names fail on the literal start, and then the pattern is never compiled.
             start = _WILDCARD.split(pattern, maxsplit=1)[0]
             names = [name for name in self.names(folder or "/") if name.startswith(start)]
-            names = [name for name in names if fnmatchcase(name, pattern)]
+            if pattern != f"{start}*":
+                names = [name for name in names if fnmatchcase(name, pattern)]
             if pattern.startswith("."):
                 return names
             return [name for name in names if not name.startswith(".")]

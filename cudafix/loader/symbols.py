@@ -20,6 +20,7 @@ _HIDDEN_VERSION = 0x8000  # name@version, as opposed to the default, name@@versi
 _FIRST_VERSION = 2
 # Bounds on what a damaged file can make us read; real files are far below them.
 _LONGEST_CHAIN, _LONGEST_NAME = 1 << 14, 1 << 16
+_LONGEST_PREFIX, _WINDOW = 4, 1 << 13
 _DIGITS_AT_ONCE = 600  # int() can be set to refuse more than 640
 
 
@@ -97,25 +98,28 @@ class SymbolTable:
         versions = self._numbers("H", self._tags[_DT_VERSYM], count) if _DT_VERSYM in self._tags else (0,) * count
         needed = self._versions_needed
         unwanted = {number for number, (library, version) in needed.items() if not is_wanted(library, version)}
-        data, strings = self._data, self._strings
-        found = {}
-        room = len(data) + _LONGEST_NAME  # damaged rows can all point into one long string
         rows = self._rows(self._symbol, self._symbols, count)
-        for index, number, (name_at, info, _, section) in zip(range(count), versions, rows, strict=True):
-            if section or number in unwanted or info >> 4 != _STB_GLOBAL:
+        wanted = [
+            (name_at, index)
+            for index, (name_at, info, _, section) in enumerate(rows)
+            if not section and info >> 4 == _STB_GLOBAL and versions[index] not in unwanted
+        ]
+        found = {}
+        room = len(self._data) + _LONGEST_NAME  # damaged rows can all point into one long string
+        window_at, window = 0, b""
+        # Thousands of names lie all over the string table. In its order, one read serves many.
+        for name_at, index in sorted(wanted):
+            if name_at + _LONGEST_PREFIX > window_at + len(window):
+                start = self._strings + name_at
+                window_at, window = name_at, self._data[start : start + _WINDOW]
+            library, version = needed.get(versions[index], ("", ""))
+            if versions[index] not in needed and window.startswith(trusted, name_at - window_at):
                 continue
-            start = strings + name_at
-            if number in needed:
-                library, version = needed[number]
-                found[index] = Symbol(self._string(start), version, library)
-            elif not data[start : start + 4].startswith(trusted):
-                found[index] = Symbol(self._string(start))
-            else:
-                continue
+            found[index] = Symbol(self._string(self._strings + name_at), version, library)
             room -= len(found[index].name)
             if room < 0:
                 raise self._damaged()
-        return found
+        return dict(sorted(found.items()))
 
     def relocated(self) -> tuple[set[int], set[int]]:
         """Return the indexes of the symbols that are bound at loading, and of those that may wait for a first call."""

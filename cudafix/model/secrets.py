@@ -237,6 +237,8 @@ def _labelled_values(text: str) -> Iterator[Span]:
 
 def _address_secrets(text: str) -> Iterator[Span]:
     """Yield user:password@, token@, conda's /t/TOKEN/, and parameters such as ?token= and &X-Amz-Signature=."""
+    if not any(sign in text for sign in ("@", "/t/", "?", "&")):  # spares a check the compiling of these patterns
+        return
     for found in _USER_INFO.finditer(text):
         password = found["user"].rpartition(":")[2]
         is_login_name = ":" not in found["user"] and text.endswith("ssh", 0, found.start())  # ssh://git@

@@ -118,7 +118,8 @@ def _recorded_sizes(context: ProbeContext, package: Package) -> dict[str, int]:
     """Return the size that RECORD gives each module and program in the two upper levels of the package's folders."""
     metadata = f"{package.name.replace('-', '_')}-{package.version}.dist-info"
     record = b"\n" + context.reader.read(f"{package.location}/{metadata}/RECORD", _LONGEST_RECORD)
-    row = rb"\n(\w+/(?:bin/\w+|(?:\w+/)?\w+(?:/__init__)?\.py)),[\w=-]*,(\d{0,15})"
+    # Most of PyTorch's rows are headers and bytecode, which the look-ahead turns down at once.
+    row = rb"\n(\w+/(?!include/|__pycache__/)(?:bin/\w+|(?:\w+/)?\w+(?:/__init__)?\.py)),[\w=-]*,(\d{0,15})"
     return {name.decode(): int(size or 0) for name, size in re.findall(row, record)}
 
 
