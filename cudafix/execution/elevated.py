@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
@@ -12,6 +13,7 @@ from cudafix.actions.plan import Step
 from cudafix.execution.journal import Ended
 from cudafix.execution.recovery import recover, undo_own_part
 from cudafix.execution.reverting import Undone
+from cudafix.execution.runner import INDEX_VARIABLES
 from cudafix.execution.steps import begin, carry_out
 from cudafix.execution.store import Store
 from cudafix.host.machine import checked_root
@@ -20,13 +22,7 @@ from cudafix.model.errors import UsageError
 from cudafix.model.request import Request
 
 # sudo drops the user's environment variables. These say only how to reach the network, and how many jobs to run.
-CARRIED = (
-    "http_proxy",
-    "https_proxy",
-    "no_proxy",
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "NO_PROXY",
+_CARRIED = (
     "CUDAFIX_LOCK_SECONDS",
     "CUDAFIX_TORCH_MIRROR",
     "MAX_JOBS",
@@ -63,8 +59,13 @@ def _emit_progress(kind: Literal["start", "detail", "percent", "warning", "done"
     _emit(Event(kind=kind, text=text))
 
 
+def carried(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that go past sudo. Root's process also runs the user's steps that follow its own."""
+    return {name: value for name, value in variables.items() if name in _CARRIED or INDEX_VARIABLES.fullmatch(name)}
+
+
 def _execute(order: Order) -> Event:
-    os.environ.update({name: value for name, value in order.variables.items() if name in CARRIED})
+    os.environ.update(carried(order.variables))
     store = Store(checked_root(order.root))
     with store.lock():
         if order.verb == "undo":

@@ -31,13 +31,14 @@ Progress = Callable[[Literal["start", "detail", "percent", "warning", "done"], s
 _LAST_LINES = 6
 _LONGEST_OUTPUT = 1 << 26
 _NOGROUP = 65534
-# What someone else's environment gets of root's environment variables: how to reach an index.
-# Not root's keys, caches or home.
-_SHARED_VARIABLES = re.compile(
-    r"PATH|LD_LIBRARY_PATH|LC_ALL|LANGUAGE|NO_COLOR|(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE"
+# The environment variables that say how to reach a package index.
+INDEX_VARIABLES = re.compile(
+    r"(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE"
     r"|(PIP|UV)_((EXTRA_|DEFAULT_|NO_)?INDEX(_URL)?|FIND_LINKS|CERT|TRUSTED_HOST|NATIVE_TLS|\w*(TIMEOUT|RETRIES))"
     r"|CONDA_(CHANNEL_ALIAS|SSL_VERIFY|OVERRIDE_\w+)|MAMBA_(CHANNEL_ALIAS|SSL_VERIFY)"
 )
+# What someone else's environment gets of root's environment variables. Not root's keys, caches or home.
+_SHARED_VARIABLES = re.compile(rf"PATH|LD_LIBRARY_PATH|LC_ALL|LANGUAGE|NO_COLOR|{INDEX_VARIABLES.pattern}")
 
 
 class OutputReader(Protocol):

@@ -9,7 +9,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from cudafix.execution import elevated
-from cudafix.execution.elevated import CARRIED, Event, Order
+from cudafix.execution.elevated import Event, Order, carried
 from cudafix.execution.runner import Progress
 from cudafix.model import codec
 
@@ -27,7 +27,7 @@ def through_sudo(order: Order, progress: Progress) -> Event | None:
         command.append("-n")  # nobody could type a password
     # -I: nothing from the working folder, the user's site or their environment variables is imported as root.
     command += [sys.executable, "-I", "-m", elevated.__name__]
-    order = replace(order, variables={name: os.environ[name] for name in CARRIED if name in os.environ})
+    order = replace(order, variables=carried(os.environ))
     last = None
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         assert child.stdin and child.stdout
