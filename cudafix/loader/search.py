@@ -3,9 +3,10 @@
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
+
+from msgspec import Struct, field
 
 from cudafix.loader.cache import CACHE, answers, flags_for
 from cudafix.loader.elf import MACHINES
@@ -22,8 +23,7 @@ _TOKEN = regex(r"\$(?:(ORIGIN|LIB|PLATFORM)\b|\{(ORIGIN|LIB|PLATFORM)\})")
 _FOLDERS_FOR_32_BITS = ("/lib/i386-linux-gnu", "/usr/lib/i386-linux-gnu", "/lib32", "/usr/lib32", "/lib", "/usr/lib")
 
 
-@dataclass(eq=False)
-class Loaded:
+class Loaded(Struct, eq=False):
     """An object in the process."""
 
     path: str  # as it was found, which is what $ORIGIN means
@@ -46,8 +46,7 @@ class _PathList(NamedTuple):
     whose: str = ""
 
 
-@dataclass
-class Searcher:
+class Searcher(Struct, dict=True):
     files: Files
     settings: LoaderSettings
     variables: Mapping[str, str]

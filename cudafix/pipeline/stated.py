@@ -23,7 +23,7 @@ def require_true_hardware(request: Request) -> None:
     """
     if not (request.gpus or request.driver):
         return
-    context = inspect_machine(replace(request, gpus=(), driver=""))
+    context = inspect_machine(replace(request, gpus=(), driver=""), with_python=False)
     if not _runs_its_own_work(context.snapshot):
         return
     _require_same_gpu(context, request)

@@ -3,7 +3,8 @@
 import ntpath
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from compat_matrix.rows import PackageBinary
 from cudafix.frameworks.kernels import constants, has_kernels
@@ -29,8 +30,7 @@ def is_torch_library(name: str) -> bool:
     return _TORCH_LIBRARY.fullmatch(name) is not None
 
 
-@dataclass(frozen=True)
-class Binaries:
+class Binaries(Struct, frozen=True):
     """The binaries of one GPU package, by path."""
 
     package: Package
