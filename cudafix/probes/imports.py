@@ -4,7 +4,6 @@ A file that is gone or a requirement that is not installed is only a suspect, si
 installed with --no-deps. It counts if an unconditional import statement leads to it.
 """
 
-import posixpath
 import re
 from collections import deque
 from collections.abc import Collection, Iterator
@@ -119,7 +118,7 @@ def _recorded_sizes(context: ProbeContext, package: Package) -> dict[str, int]:
     metadata = f"{package.name.replace('-', '_')}-{package.version}.dist-info"
     record = b"\n" + context.reader.read(f"{package.location}/{metadata}/RECORD", _LONGEST_RECORD)
     # Most of PyTorch's rows are headers and bytecode, which the look-ahead turns down at once.
-    row = rb"\n(\w+/(?!include/|__pycache__/)(?:bin/\w+|(?:\w+/)?\w+(?:/__init__)?\.py)),[\w=-]*,(\d{0,15})"
+    row = rb"\n(\w+/(?!include/|__pycache__/)(?:\w+\.py|\w+/(?:\w+\.py|\w+/__init__\.py)|bin/\w+)),[^,\n]*,(\d{0,15})"
     return {name.decode(): int(size or 0) for name, size in re.findall(row, record)}
 
 
@@ -130,7 +129,7 @@ def _lost_modules(context: ProbeContext, site: str, sources: list[str]) -> dict[
     for source in sources:
         # A folder is still imported without its __init__.py.
         entry = source.removesuffix("/__init__.py")
-        folder, name = posixpath.split(f"{site}/{entry}")
+        folder, _, name = f"{site}/{entry}".rpartition("/")
         if folder not in listings:
             listings[folder] = set(context.reader.names(folder))
         if listings[folder].isdisjoint((name, f"{name}c")):

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 
 from compat_matrix import Matrix
 from compat_matrix.compiling import clashing_functions
-from cudafix.frameworks.caffe.config import TreeContext
-from cudafix.frameworks.caffe.linux import read_caffe
 from cudafix.host.machine import Host
 from cudafix.loader.files import Files
 from cudafix.model.errors import Unknown
@@ -88,7 +86,18 @@ class LinuxProbes:
         except Unknown as error:
             snapshot.skipped.append(Skip("toolkit.headers-missing", str(error)))
 
+    def _has_sign_of_caffe(self) -> bool:
+        """Tell whether anything leads to a Caffe. Most machines have none, and are spared the import of its readers."""
+        python = self.snapshot.python.value
+        in_environment = python is not None and self._host.exists(f"{python.prefix}/bin/caffe")
+        return bool(self._host.variables.get("CAFFE_ROOT") or in_environment or self._host.which("caffe"))
+
     def caffe(self, asked: str, program: str) -> None:
+        if not asked and not self._has_sign_of_caffe():
+            return
+        from cudafix.frameworks.caffe.config import TreeContext
+        from cudafix.frameworks.caffe.linux import read_caffe
+
         recorded = Files(self.snapshot.files, self._host.disk)
         context = TreeContext(self._host, self._matrix, recorded, self._nvcc_in, self._compiler_named)
         try:

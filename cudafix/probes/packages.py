@@ -35,7 +35,7 @@ def distributions(host: Host, folder: str) -> Iterator[tuple[str, str, str]]:
 def declared_requirements(host: Host, metadata: str) -> tuple[str, ...]:
     """Return the Requires-Dist lines of the distribution with this metadata folder."""
     headers = host.text(f"{metadata}/METADATA", 1 << 17).replace("\r\n", "\n").partition("\n\n")[0]
-    return tuple(re.findall(r"^Requires-Dist: *(.*)", headers, re.M))
+    return tuple(re.findall(r"\nRequires-Dist: *(.*)", f"\n{headers}"))
 
 
 def _wheels(host: Host, folders: Sequence[str]) -> Iterator[Package]:
