@@ -156,7 +156,6 @@ def _matrix_and_target(request: Request, context: CheckContext | None) -> "tuple
 def _plan_packages(request: Request, context: CheckContext | None, driver: Plan | None = None) -> Plan:
     from cudafix.jobs.cudnn import with_toolkit_in_use, without_other_cudnns
     from cudafix.planning.builds.plans import with_builds
-    from cudafix.planning.caffe_install.plans import with_caffe
     from cudafix.planning.caffe_install.routes import target_for_caffe
     from cudafix.planning.driver_change import with_stack
     from cudafix.planning.pip_options import require_supported
@@ -190,7 +189,10 @@ def _plan_packages(request: Request, context: CheckContext | None, driver: Plan 
     elif context:
         plan = replace(plan, notes=(*_dead_gpu_notes(context), *plan.notes))
     plan = ready_to_execute(plan, context, allow_disruption=request.allow_disruption)
-    plan = with_caffe(plan, project.specs, target, matrix, context)
+    if "caffe" in plan.stack:
+        from cudafix.planning.caffe_install.plans import with_caffe
+
+        plan = with_caffe(plan, project.specs, target, matrix, context)
     require_supported(plan, project.places)
     if context and context.snapshot.windows:
         return _with_path_steps(plan, context)

@@ -3,7 +3,6 @@
 import json
 import sysconfig
 import venv
-from importlib.metadata import Distribution
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,19 +21,6 @@ class Declared(NamedTuple):
     extras: tuple[str, ...]
 
 
-class _Noted(Distribution):
-    """The files that the guard has copied, for importlib to read."""
-
-    def __init__(self, metadata: str, requires: str) -> None:
-        self._files = {"PKG-INFO": metadata, "requires.txt": requires}
-
-    def read_text(self, filename: str) -> str | None:
-        return self._files.get(filename)
-
-    def locate_file(self, path: object) -> Path:
-        raise NotImplementedError
-
-
 class GuardedPython:
     """The interpreter in which uv may try to build source packages. It refuses every one: see guard_child.py."""
 
@@ -49,10 +35,12 @@ class GuardedPython:
 
     def stopped(self) -> set[Declared]:
         """Return the packages that uv has tried to build so far."""
+        from cudafix.resolving.noted import Noted  # importlib.metadata is slow to import
+
         found = set()
         for path in self._stopped.iterdir():
             try:
-                noted = _Noted(**json.loads(path.read_text(encoding="utf-8")))
+                noted = Noted(**json.loads(path.read_text(encoding="utf-8")))
             except ValueError:  # uv ended while it was being written
                 continue
             metadata = noted.metadata if noted.read_text("PKG-INFO") else None
