@@ -3,7 +3,7 @@
 import pytest
 
 from cudafix.actions.packages import SystemPackages
-from cudafix.actions.plan import Step
+from cudafix.actions.plan import Plan, Step
 from cudafix.cli import executing, verify
 from cudafix.cli.reporting import Result
 from cudafix.model.request import Request
@@ -67,6 +67,6 @@ def test_only_another_driver_may_push_out_the_present_one(machine, name, may_rem
 def test_a_busy_gpu_does_not_turn_a_repair_into_a_failure(monkeypatch, verified, status):
     monkeypatch.setattr(executing, "_agrees", lambda question: True)
     monkeypatch.setattr(verify, "run_verification", lambda request: verified)
-    result, consent = Result(None, None, 0, None, []), executing.Consent(False, False, False, False)
+    result, consent = Result(None, Plan(), 0, None, []), executing.Consent(False, False, False, False)
     assert executing._offer_verification(Request(), result, consent) == status
     assert executing._offer_verification(Request(pid=1), result, consent) == 0
