@@ -91,7 +91,7 @@ class Linker:
         return self._real_paths[binary]
 
     def close(self) -> None:
-        """Unmap the files. On NFS, an open file keeps its folder from being removed."""
+        """Close the files. On NFS, an open file keeps its folder from being removed."""
         self._tables.clear()
 
     @cached_property
