@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from cudafix.model.requirements import normalised
+
 ProjectTool = Literal["uv", "poetry", "pixi"]
 # The versions of each Python package in a lock file. There may be several, for different platforms.
 Locked = dict[str, set[str]]
@@ -23,12 +25,10 @@ class ManagedProject(Struct, frozen=True, kw_only=True):
 
 def locked_versions(tool: ProjectTool, lock: str) -> Locked:
     """Read a lock file's text. The tools write it in a fixed layout, with each name just above its version."""
-    from packaging.utils import canonicalize_name
-
     entry = r'^\[\[package\]\]\r?\nname = "(.+)"\r?\n(?:version = "(.+)")?'
     if tool == "pixi":
         entry = r"^- pypi: .+\n  name: (\S+)\r?\n(?:  version: (\S+))?"
     versions: Locked = {}
     for name, version in re.findall(entry, lock, re.M):
-        versions.setdefault(canonicalize_name(name), set()).add(version.strip("'\""))
+        versions.setdefault(normalised(name), set()).add(version.strip("'\""))
     return versions

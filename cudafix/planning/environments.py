@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
 
 from compat_matrix import Matrix
 from cudafix.actions.base import Manual
@@ -13,6 +12,7 @@ from cudafix.actions.environments import CreateVenv, ExtendActivation
 from cudafix.actions.packages import CondaPackages, PythonPackages, Verb
 from cudafix.actions.plan import Step
 from cudafix.model.activation import VariableEdit
+from cudafix.model.requirements import normalised
 from cudafix.model.snapshot import EnvironmentKind
 from cudafix.model.versions import numbers
 from cudafix.solver.request import applies
@@ -131,7 +131,7 @@ def is_satisfied(text: str, environment: Environment, target: Target) -> bool:
     requirement = Requirement(text)
     if not _is_installed(requirement, environment):
         return False
-    name = canonicalize_name(requirement.name)
+    name = normalised(requirement.name)
     always = set(map(str, requirements_of(name, environment, target)))
     for extra in requirement.extras:
         added = [needed for needed in requirements_of(name, environment, target, extra) if str(needed) not in always]
@@ -141,7 +141,7 @@ def is_satisfied(text: str, environment: Environment, target: Target) -> bool:
 
 
 def _is_installed(requirement: Requirement, environment: Environment) -> bool:
-    package = environment.package(canonicalize_name(requirement.name))
+    package = environment.package(normalised(requirement.name))
     try:
         return package is not None and requirement.specifier.contains(package.version, prereleases=True)
     except ValueError:  # its version is not a valid one

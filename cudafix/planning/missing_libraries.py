@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 
 from compat_matrix import Matrix
 from compat_matrix.rows import Sonames
@@ -13,6 +12,7 @@ from cudafix.actions.base import Manual
 from cudafix.actions.plan import Plan, Step
 from cudafix.frameworks.builds import Channel
 from cudafix.model.libraries import COMPONENTS
+from cudafix.model.requirements import normalised
 from cudafix.model.versions import major, numbers, series
 from cudafix.planning.archives import library_folders, merged
 from cudafix.planning.environments import (
@@ -288,7 +288,7 @@ class _Supply:
             for extra in _EXTRAS:
                 for needed in requirements_of(package.name, environment, self.target, extra):
                     if needed.name.startswith("nvidia") and needed.specifier:
-                        pins[canonicalize_name(needed.name)] = needed.specifier
+                        pins[normalised(needed.name)] = needed.specifier
         return pins
 
     def _toolkit_requirements(self, environment: Environment, pins: dict[str, SpecifierSet]) -> list[str]:
@@ -299,7 +299,7 @@ class _Supply:
             if present:
                 requirements.append(f"{name}=={present.version}")
             elif name in pins or not COMPONENTS[library].extra:
-                requirements.append(f"{name}{pins.get(canonicalize_name(name), '')}")
+                requirements.append(f"{name}{pins.get(normalised(name), '')}")
             else:
                 unpinned.append(library)
         meta = environment.package("cuda-toolkit")
@@ -312,7 +312,7 @@ class _Supply:
     def _cudnn_wheel_version(self, environment: Environment, pins: dict[str, SpecifierSet]) -> str:
         """Return the version to install, or nothing if another package needs the major that it would replace."""
         name = wheel_name("cudnn", self.cuda, self.matrix)
-        pin, present = pins.get(canonicalize_name(name)), environment.package(name)
+        pin, present = pins.get(normalised(name)), environment.package(name)
         if pin is None:
             return self.cudnns[-1]
         allowed = [version for version in self.cudnns if pin.contains(version)] or self.cudnns

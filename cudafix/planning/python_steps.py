@@ -1,7 +1,6 @@
 """Write the steps that put a solution's packages into an environment."""
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from compat_matrix import Matrix
 from cudafix.actions.packages import TORCH_INDEX
@@ -19,6 +18,7 @@ from cudafix.frameworks.names import (
     packages_of,
     part_of,
 )
+from cudafix.model.requirements import normalised
 from cudafix.model.snapshot import Package
 from cudafix.model.versions import cuda_major_of_wheel, major, numbers, series
 from cudafix.model.wording import listing
@@ -219,7 +219,7 @@ class PythonSteps:
         for build in self.changed:
             framework = framework_named(build.framework)
             stale = framework.stale_requirements(build, self.context, is_forced=build.framework == self.force)
-            names += [canonicalize_name(Requirement(line).name) for line in stale if self._is_satisfied(line)]
+            names += [normalised(Requirement(line).name) for line in stale if self._is_satisfied(line)]
         return [name for name in dict.fromkeys(names) if name in self.installed]
 
     def _removal_steps(self, removed: list[str]) -> list[Step]:

@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+
+from cudafix.model.requirements import normalised
 
 _USES_TORCH = re.compile(r"^[ \t]*(from +|import +([\w.]+, *)*)torch\b", re.M)
 _IMPORTED = re.compile(r"^[ \t]*(?:from|import) +(\w+)", re.M)
@@ -36,7 +37,7 @@ def build_system(setup_py: str, pyproject: str) -> BuildSystem:
             requires.append(Requirement(line))
         except InvalidRequirement:
             continue  # the build says so itself, if it matters
-    declares_torch = any(canonicalize_name(each.name) == "torch" for each in requires)
+    declares_torch = any(normalised(each.name) == "torch" for each in requires)
     undeclared = [_UNDECLARED[module] for module in _IMPORTED.findall(setup_py) if module in _UNDECLARED]
     return BuildSystem(
         needs_torch=declares_torch or bool(_USES_TORCH.search(setup_py)),

@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from cudafix.model.errors import UsageError
+from cudafix.model.requirements import normalised
 from cudafix.projects.options import InstallerOptions
 from cudafix.projects.specs import Spec
 
@@ -27,7 +27,7 @@ class Line(NamedTuple):
 
     @property
     def name(self) -> str:
-        return canonicalize_name(self.requirement.name)
+        return normalised(self.requirement.name)
 
     @property
     def marker(self) -> str:

@@ -4,10 +4,9 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from cudafix.model.errors import UsageError
-from cudafix.model.requirements import name_of
+from cudafix.model.requirements import name_of, normalised
 from cudafix.projects.project import names_a_gpu_part
 from cudafix.projects.reading import Reading
 from cudafix.projects.specs import spec_of
@@ -32,11 +31,11 @@ def choose_extras(
 
     With none `wanted`, that is the one named gpu or cuda, or else the only one that brings a GPU package.
     """
-    by_name: dict[str, str] = {canonicalize_name(name): name for name in offered}
+    by_name: dict[str, str] = {normalised(name): name for name in offered}
     for name in wanted:
-        if canonicalize_name(name) not in by_name:
+        if normalised(name) not in by_name:
             raise UsageError(f"{path} has no extra or group named {name}.", f"It has {_listed(offered) or 'none'}.")
-    chosen = [by_name[canonicalize_name(name)] for name in wanted]
+    chosen = [by_name[normalised(name)] for name in wanted]
     if not chosen and reading.chooses_extras:
         chosen = _for_the_gpu(reading, path, always, offered)
     left = [name for name in offered if name not in chosen]

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from cudafix.frameworks.names import part_of
-from cudafix.model.requirements import Bound
+from cudafix.model.requirements import Bound, normalised
 
 
 class Distribution(NamedTuple):
@@ -65,7 +64,7 @@ class InstalledSet:
                 continue  # most lines are of extras, and parsing is slow
             requirement = _parsed(line)
             if requirement and self._applies(requirement, extra):
-                yield canonicalize_name(requirement.name), str(requirement.specifier), requirement.extras
+                yield normalised(requirement.name), str(requirement.specifier), requirement.extras
 
     def _applies(self, requirement: Requirement, extra: str) -> bool:
         try:

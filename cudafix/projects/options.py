@@ -7,10 +7,8 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import NoReturn
 
-from packaging.utils import canonicalize_name
-
 from cudafix.model.errors import UsageError
-from cudafix.model.requirements import PipOptions
+from cudafix.model.requirements import PipOptions, normalised
 from cudafix.model.secrets import redact, without_credentials
 
 Option = tuple[str, str]  # its long name, and its value if it takes one
@@ -171,5 +169,5 @@ def _add_formats(value: str, chosen: dict[str, None], opposite: dict[str, None])
         elif name == ":none:":
             chosen.clear()
         else:
-            opposite.pop(canonicalize_name(name), None)
-            chosen[canonicalize_name(name)] = None
+            opposite.pop(normalised(name), None)
+            chosen[normalised(name)] = None

@@ -10,9 +10,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
-from packaging.utils import canonicalize_name
 
 from cudafix.model.errors import UsageError
+from cudafix.model.requirements import normalised
 
 _SYSTEMS = {
     ("linux", "x86_64"): 'sys_platform == "linux" and platform_machine == "x86_64"',
@@ -38,10 +38,10 @@ _ON_EXTRA = re.compile(
 
 def without_extras(marker: str, chosen: Collection[str]) -> str:
     """Replace each comparison with an extra or a group by one that is as true, since several may be chosen."""
-    names = set(map(canonicalize_name, chosen))
+    names = set(map(normalised, chosen))
 
     def settled(found: re.Match[str]) -> str:
-        is_chosen = canonicalize_name(found[2] or found[3] or "") in names
+        is_chosen = normalised(found[2] or found[3] or "") in names
         return 'os_name != ""' if is_chosen == ((found[1] or found[4]) in ("==", "in")) else 'os_name == ""'
 
     return _ON_EXTRA.sub(settled, marker)

@@ -5,9 +5,9 @@ import re
 from msgspec import Struct, field
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 
 from cudafix.model.errors import UsageError
+from cudafix.model.requirements import normalised
 from cudafix.projects.reading import Reading, all_of, for_extras, git_address, parse_marker, parse_requirement
 from cudafix.projects.toml_files import Keys, TomlFile
 
@@ -69,11 +69,11 @@ class PoetryTables(Struct):
 
     def required(self, extras: list[str]) -> Dependencies:
         """Return the main dependencies that these extras leave in."""
-        added = {canonicalize_name(name) for extra in extras for name in self.extras.get(extra, ())}
+        added = {normalised(name) for extra in extras for name in self.extras.get(extra, ())}
         return {
             name: value
             for name, value in self.dependencies.items()
-            if canonicalize_name(name) in added or not all(each.optional for each in alternatives(value))
+            if normalised(name) in added or not all(each.optional for each in alternatives(value))
         }
 
     def index_named(self, name: str, where: str) -> str:

@@ -4,9 +4,8 @@ import re
 from collections.abc import Sequence
 
 from msgspec import Struct, field
-from packaging.utils import canonicalize_name
 
-from cudafix.model.requirements import name_of
+from cudafix.model.requirements import name_of, normalised
 from cudafix.projects.extras import choose_extras
 from cudafix.projects.installed import admits
 from cudafix.projects.locks import Edge, Lock, LockedPackage, add_lock
@@ -110,7 +109,7 @@ def _of_groups(document: _PoetryLock, groups: Sequence[str]) -> list[Edge]:
 
 
 def _name_and_index(package: LockedPackage) -> tuple[str, str]:
-    return canonicalize_name(package.name), package.index_url.rstrip("/")
+    return normalised(package.name), package.index_url.rstrip("/")
 
 
 def _sources_of_other_extras(reading: Reading, path: str, chosen: Sequence[str]) -> set[tuple[str, str]]:
@@ -132,7 +131,7 @@ def _sources_of_other_extras(reading: Reading, path: str, chosen: Sequence[str])
             else:
                 taken.add(index)
         if taken:
-            ruled_out |= {(canonicalize_name(name), index) for index in left - taken if index}
+            ruled_out |= {(normalised(name), index) for index in left - taken if index}
     return ruled_out
 
 
@@ -143,7 +142,7 @@ class _Graph:
         self._document, self._packages = document, packages
         self._by_name: dict[str, list[int]] = {}
         for position, locked in enumerate(packages):
-            self._by_name.setdefault(canonicalize_name(locked.name), []).append(position)
+            self._by_name.setdefault(normalised(locked.name), []).append(position)
         for package, locked in zip(document.package, packages, strict=True):
             locked.edges = {"": self._edges(package.dependencies, locked.where, optional=False)}
             for extra, requirements in package.extras.items():
@@ -174,7 +173,7 @@ class _Graph:
     def _edges(self, dependencies: Dependencies, where: str, *, optional: bool) -> list[Edge]:
         edges = []
         for name, value in dependencies.items():
-            positions = self._by_name.get(canonicalize_name(name), [])
+            positions = self._by_name.get(normalised(name), [])
             for dependency in alternatives(value):
                 if not positions or (dependency.optional and not optional):
                     continue

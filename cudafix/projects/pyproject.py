@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from cudafix.model.errors import UsageError
+from cudafix.model.requirements import normalised
 from cudafix.projects import poetry
 from cudafix.projects.extras import choose_extras
 from cudafix.projects.pixi import add_pixi_tables
@@ -63,7 +63,7 @@ class Pyproject(Struct, rename="kebab"):
 
     @property
     def name(self) -> str:
-        return canonicalize_name(self.project.name or self.tool.poetry_tables.name)
+        return normalised(self.project.name or self.tool.poetry_tables.name)
 
     @property
     def dependency_files(self) -> list[str]:
@@ -149,7 +149,7 @@ def _requirements(
     chosen: list[str],
 ) -> Iterator[tuple[Requirement, str]]:
     """Yield the requirements with their lines. The parts that a chosen one includes are added to `chosen`."""
-    by_name = {canonicalize_name(name): name for name in optional}
+    by_name = {normalised(name): name for name in optional}
     entries: list[_Entry | _Include] = [
         _Entry(text, ("project", "dependencies")) for text in document.project.dependencies
     ]
@@ -157,7 +157,7 @@ def _requirements(
         entries += optional.get(name, ())
 
     def include(name: str) -> None:
-        key = by_name.get(canonicalize_name(name))
+        key = by_name.get(normalised(name))
         if key is None:
             raise UsageError(f"{toml.path} includes the extra or group {name}, which it lacks.", "Correct that name.")
         if key not in chosen:
@@ -171,7 +171,7 @@ def _requirements(
         where = toml.where(entry.keys, entry.text)
         reading.count_entry(where)
         requirement = parse_requirement(entry.text, where)
-        if canonicalize_name(requirement.name) != document.name:
+        if normalised(requirement.name) != document.name:
             yield requirement, where
             continue
         for extra in sorted(requirement.extras):  # as in all = ["demo[gpu,docs]"]
@@ -182,7 +182,7 @@ def _add_with_poetrys_source(
     reading: Reading, path: str, tables: poetry.PoetryTables, requirement: Requirement, chosen: list[str], where: str
 ) -> bool:
     """Add a requirement of [project] for which [tool.poetry] gives a source. Return whether it does."""
-    given = tables.dependencies.get(requirement.name) or tables.dependencies.get(canonicalize_name(requirement.name))
+    given = tables.dependencies.get(requirement.name) or tables.dependencies.get(normalised(requirement.name))
     for dependency in poetry.alternatives(given or []):
         poetry.add_from_its_source(reading, path, tables, copy(requirement), dependency, chosen, where)
     return bool(given)

@@ -9,9 +9,10 @@ from urllib.parse import unquote, urlsplit
 from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from cudafix.model.errors import UsageError
+from cudafix.model.requirements import normalised
 from cudafix.model.secrets import redact, without_credentials
 from cudafix.projects import limits
 from cudafix.projects.contents import Contents, Line, Origin, Source
@@ -156,7 +157,7 @@ class Reading:
             marker = str(requirement.marker or "")
             self.add_source(requirement.url, path, where, requirement.name, extras=requirement.extras, marker=marker)
             return
-        self._count_clauses(canonicalize_name(requirement.name), len(requirement.specifier), where)
+        self._count_clauses(normalised(requirement.name), len(requirement.specifier), where)
         # The plan adds the index of the build of torch that it chooses.
         is_tied = bool(index) and torch_folder(index) is None and not _PYPI.fullmatch(index)
         shown = self.contents.options.address(index, path, where) if is_tied else without_credentials(index)
@@ -170,7 +171,7 @@ class Reading:
     def add_constraint(self, requirement: Requirement, where: str, hashes: Sequence[str] = ()) -> None:
         if requirement.url or requirement.extras:
             raise UsageError(f"{where} is a constraint with an address or extras.", "Give a name and versions.")
-        self._count_clauses(canonicalize_name(requirement.name), len(requirement.specifier), where)
+        self._count_clauses(normalised(requirement.name), len(requirement.specifier), where)
         self.contents.constraints.append(Line(requirement, tuple(hashes), where))
 
     def add_index(self, address: str, path: str, where: str) -> None:
@@ -206,7 +207,7 @@ class Reading:
             name, version = _name_and_version(file_name, where)
             for spec in specs_of_wheel(file_name, marker):
                 self.add_spec(spec, where)
-        name = canonicalize_name(name)
+        name = normalised(name)
         if name and spec_of(parse_requirement(name, where), series_means_newest=False).name in PARTS:
             self._add_part(name, version, marker, path, where, is_locked=is_read)
             return

@@ -8,11 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 
 from cudafix.frameworks import framework_named
 from cudafix.frameworks.names import ALIASES, COMPANIONS, EXTENSIONS, FRAMEWORKS, extensions_with, part_of
 from cudafix.model.errors import UsageError
+from cudafix.model.requirements import normalised
 from cudafix.model.versions import cuda_of_label
 
 PARTS = (*FRAMEWORKS, *COMPANIONS, "cuda", "cudnn", "python")
@@ -111,7 +111,7 @@ def _is_slip_for(typed: str, known: str) -> bool:
 
 def _part_and_cuda(requirement: Requirement) -> tuple[str, str]:
     """Return the name that cudafix knows a package by, and the CUDA that its name or its extras ask for."""
-    name: str = canonicalize_name(requirement.name)
+    name: str = normalised(requirement.name)
     name = ALIASES.get(name, name)
     framework = name if name in FRAMEWORKS else part_of(name, "build")
     if framework in FRAMEWORKS:
@@ -146,7 +146,7 @@ def spec_of(requirement: Requirement, *, series_means_newest: bool) -> Spec:
         wildcard = ".*" if clause.operator in ("==", "!=") and is_series and re.fullmatch(r"[\d.]+", version) else ""
         clauses.append(clause.operator + version + wildcard)
     spec = Spec(name, ",".join(clauses), cuda, marker, _caffe_extras(requirement) if name == "caffe" else ())
-    written = canonicalize_name(requirement.name)
+    written = normalised(requirement.name)
     if written == "jaxlib" or (written == "onnxruntime" and not series_means_newest):
         return replace(spec, distribution=written)
     return spec

@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from cudafix.model.errors import UsageError
+from cudafix.model.requirements import normalised
 from cudafix.projects.reading import (
     Reading,
     all_of,
@@ -80,7 +80,7 @@ class UvSettings:
 
     def __init__(self, reading: Reading, toml: TomlFile, tables: UvTables) -> None:
         self._reading, self._toml, self._tables = reading, toml, tables
-        self._sources = {canonicalize_name(name): source for name, source in tables.sources.items()}
+        self._sources = {normalised(name): source for name, source in tables.sources.items()}
 
     def add_options(self) -> None:
         reading, toml, tables = self._reading, self._toml, self._tables
@@ -108,7 +108,7 @@ class UvSettings:
 
     def add(self, requirement: Requirement, where: str, chosen: list[str]) -> None:
         """Add a requirement once for each of its sources, and once for wherever none of them applies."""
-        given = self._sources.get(canonicalize_name(requirement.name), [])
+        given = self._sources.get(normalised(requirement.name), [])
         sources = given if isinstance(given, list) else [given]
         sources = [source for source in sources if (source.extra or source.group) in ("", *chosen)]
         for source in sources:
@@ -159,7 +159,7 @@ class UvSettings:
                 if not fnmatchcase(entry, last) or not self._reading.files.exists(path):
                     continue
                 project = TomlFile(self._reading, path).data.get("project")
-                if isinstance(project, dict) and canonicalize_name(str(project.get("name"))) == canonicalize_name(name):
+                if isinstance(project, dict) and normalised(str(project.get("name"))) == normalised(name):
                     return folder
         hint = "Give -r the workspace's top folder, or its uv.lock."
         raise UsageError(f"{where} takes {name} from a workspace, where this file lists no such member.", hint)

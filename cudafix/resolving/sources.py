@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
 
 from cudafix.host.portable import WINDOWS
+from cudafix.model.requirements import normalised
 
 
 class Declared(NamedTuple):
@@ -46,8 +46,8 @@ class GuardedPython:
             metadata = noted.metadata if noted.read_text("PKG-INFO") else None
             if metadata and "Name" in metadata and "Version" in metadata:
                 requires = tuple(filter(_is_requirement, noted.requires or ()))
-                extras = tuple(canonicalize_name(extra) for extra in metadata.get_all("Provides-Extra") or () if extra)
-                found.add(Declared(canonicalize_name(metadata["Name"]), metadata["Version"], requires, extras))
+                extras = tuple(normalised(extra) for extra in metadata.get_all("Provides-Extra") or () if extra)
+                found.add(Declared(normalised(metadata["Name"]), metadata["Version"], requires, extras))
         return found
 
 

@@ -12,13 +12,12 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 from msgspec.structs import replace
-from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from cudafix.actions.pip_arguments import format_flags, location_lines, option_flags
 from cudafix.execution.index_settings import IndexSettings
 from cudafix.host import children
-from cudafix.model.requirements import PipOptions, name_of
+from cudafix.model.requirements import PipOptions, name_of, normalised
 from cudafix.model.secrets import redact, secret_values
 from cudafix.model.snapshot import Package
 from cudafix.model.versions import numbers
@@ -169,7 +168,7 @@ def _failed_build(errors: str, stopped: set[Declared]) -> set[Declared]:
     found = re.search(r"Failed to (?:download and )?build `([\w.-]+)==([^`]+)`", errors)
     if not found or "build backend returned an error" not in errors:
         return set()
-    name, version = canonicalize_name(found[1]), found[2]
+    name, version = normalised(found[1]), found[2]
     is_known = any((declared.name, declared.version) == (name, version) for declared in stopped)
     return set() if is_known else {Declared(name, version, (), ())}
 

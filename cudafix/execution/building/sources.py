@@ -8,12 +8,12 @@ from functools import cache
 from urllib.parse import unquote
 
 from msgspec.structs import replace
-from packaging.utils import canonicalize_name
 
 from cudafix.actions.base import outside
 from cudafix.frameworks.names import extensions_with
 from cudafix.host import children
 from cudafix.host.machine import require_answer
+from cudafix.model.requirements import normalised
 from cudafix.projects.builds import BuildSystem, build_system
 from cudafix.projects.contents import Source
 from cudafix.projects.limits import LARGEST_FILE
@@ -49,7 +49,7 @@ def _compiled_names() -> set[str]:
 def _likely_name(source: Source) -> str:
     repository = _REPOSITORY.fullmatch(source.address)
     last_part = repository[1].rstrip("/").rpartition("/")[2] if repository else ""
-    return source.name or canonicalize_name(last_part.removesuffix(".git"))
+    return source.name or normalised(last_part.removesuffix(".git"))
 
 
 def _local_text(path: str) -> str:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
 
 from cudafix.actions.base import Command
 from cudafix.actions.building import BuildPackage
@@ -20,6 +19,7 @@ from cudafix.execution.managers.python import PythonManager
 from cudafix.execution.managers.uv import Uv
 from cudafix.model.errors import StepFailed
 from cudafix.model.preview import TransactionPreview, not_yet
+from cudafix.model.requirements import normalised
 from cudafix.probes.python import describe
 
 # Neither pip nor uv hands out an editable wheel, so the project's backend is asked for it, as PEP 660 describes.
@@ -127,7 +127,7 @@ class WheelBuilder(PackageManager[BuildPackage]):
         metadata = BytesHeaderParser().parsebytes(content)
         return BuiltWheel(
             path=path,
-            name=canonicalize_name(str(metadata["Name"])),
+            name=normalised(str(metadata["Name"])),
             version=str(metadata["Version"]),
             metadata_folder=member.partition("/")[0],
             requires=tuple(map(str, metadata.get_all("Requires-Dist", ()))),
@@ -147,7 +147,7 @@ class WheelBuilder(PackageManager[BuildPackage]):
                 if requirement.marker and not requirement.marker.evaluate({**versions, "extra": extra}):
                     continue
                 requirement.marker = None
-                if canonicalize_name(requirement.name) == wheel.name:
+                if normalised(requirement.name) == wheel.name:
                     extras += sorted(requirement.extras - set(extras))
                 else:
                     found.append(str(requirement))

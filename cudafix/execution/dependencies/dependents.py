@@ -6,7 +6,6 @@ from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
-from packaging.utils import canonicalize_name
 
 from cudafix.actions.packages import CondaPackages, PythonPackages
 from cudafix.actions.plan import Step
@@ -17,7 +16,7 @@ from cudafix.execution.managers.conda import Conda
 from cudafix.execution.managers.python import PythonManager, coming_versions
 from cudafix.execution.runner import CommandRunner
 from cudafix.model.errors import StepFailed
-from cudafix.model.requirements import StepScope, WholeChange, name_of
+from cudafix.model.requirements import StepScope, WholeChange, name_of, normalised
 from cudafix.projects.installed import InstalledSet, is_met
 
 
@@ -186,5 +185,5 @@ def _conda_would_install(
         if name in records:
             coming[conda_key(name, records[name])] = version
         elif "py" in build:  # a Python package, which overwrites pip's copy of the same name
-            coming[canonicalize_name(name)] = version
+            coming[normalised(name)] = version
     return coming

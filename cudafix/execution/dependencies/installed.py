@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from importlib import metadata
 from typing import Any, NamedTuple
 
-from packaging.utils import canonicalize_name
-
 from cudafix.execution.runner import CommandRunner, failure
 from cudafix.host.machine import Host
 from cudafix.model.errors import StepFailed
+from cudafix.model.requirements import normalised
 from cudafix.model.versions import numbers
 from cudafix.probes.python import describe
 from cudafix.projects.conda import split_match_spec
@@ -55,7 +54,7 @@ def conda_records(host: Host, prefix: str) -> dict[str, CondaRecord]:
             record = json.loads(host.read(f"{prefix}/conda-meta/{entry}", 1 << 26))
             files = "\n".join(record.get("files", ()))
             held = re.search(r"site-packages/([\w.]+)-[^/\n]+-info\b", files)
-            distribution = canonicalize_name(held[1]) if held else ""
+            distribution = normalised(held[1]) if held else ""
             records[record["name"]] = CondaRecord(record["version"], list(record.get("depends", ())), distribution)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             continue  # the history, the pins, or a damaged record
@@ -89,7 +88,7 @@ def _distributions(host: Host, folder: str) -> Iterator[tuple[str, Distribution]
         reader = _Metadata(host, os.path.join(folder, entry))
         headers = reader.metadata
         if "Name" in headers and "Version" in headers:
-            name = canonicalize_name(str(headers["Name"]))
+            name = normalised(str(headers["Name"]))
             yield name, Distribution(str(headers["Version"]), tuple(reader.requires or ()))
 
 

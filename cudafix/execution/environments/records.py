@@ -8,10 +8,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from packaging.utils import canonicalize_name
-
 from cudafix.execution.environments.manifest import InstalledPackage
 from cudafix.execution.environments.tree import Tree
+from cudafix.model.requirements import normalised
 
 # torch-2.4.1.dist-info, numpy-1.16.6-py2.7.egg-info, caffe.egg-info, apex-0.1-py3.8.egg
 _METADATA = re.compile(r"(?P<name>.+?)(-(?P<version>\d[^-]*)(-.*)?)?\.(dist-info|egg-info|egg|egg-link)")
@@ -28,7 +27,7 @@ def installed_packages(tree: Tree, prefix: str, site_folders: Iterable[str]) -> 
             found = _METADATA.fullmatch(name)
             if found and name[0].isalnum():  # pip renames what it is about to delete: ~orch-2.4.1.dist-info
                 version = (found["version"] or "").replace("_", "+")
-                packages.append(InstalledPackage("pip", canonicalize_name(found["name"]), version, path))
+                packages.append(InstalledPackage("pip", normalised(found["name"]), version, path))
     for path in tree.children(os.path.join(prefix, "conda-meta")):
         found = _CONDA_RECORD.fullmatch(os.path.basename(path))
         if found:

@@ -3,8 +3,6 @@
 import os
 import re
 
-from packaging.utils import canonicalize_name
-
 from cudafix.actions.environments import RemoveEnvironment
 from cudafix.execution.environments.manifest import InstalledPackage
 from cudafix.execution.environments.records import bytecode_of, installed_packages, recorded_files
@@ -12,6 +10,7 @@ from cudafix.execution.environments.rollback import Rollback, apply_rollback, de
 from cudafix.execution.environments.tree import Tree
 from cudafix.execution.runner import CommandRunner
 from cudafix.model.errors import StepFailed
+from cudafix.model.requirements import normalised
 from cudafix.model.wording import first_few
 
 # What venv, uv and conda write without listing it in a record.
@@ -26,7 +25,7 @@ _COME_WITH_A_VENV = ("pip", "setuptools", "wheel")
 
 
 def remove_environment(runner: CommandRunner, way: RemoveEnvironment) -> None:
-    logged: set[str] = set(map(canonicalize_name, re.findall(r"[\w.-]+", runner.log_text())))
+    logged: set[str] = set(map(normalised, re.findall(r"[\w.-]+", runner.log_text())))
     with runner.tree(way.prefix) as tree:
         prefix = tree.real_folder(way.prefix)
         paths = list(tree.descendants(prefix))

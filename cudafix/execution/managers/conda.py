@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any
 
 from msgspec.structs import replace
-from packaging.utils import canonicalize_name
 
 from cudafix.actions.base import Executor
 from cudafix.actions.packages import CondaPackages
@@ -26,6 +25,7 @@ from cudafix.execution.runner import failure
 from cudafix.host.portable import WINDOWS
 from cudafix.model.errors import StepFailed
 from cudafix.model.preview import TransactionPreview, not_yet
+from cudafix.model.requirements import normalised
 from cudafix.model.secrets import without_credentials
 from cudafix.model.versions import series
 
@@ -54,7 +54,7 @@ class Conda(EnvironmentManager[CondaPackages]):
         names = list(self.removes)
         for record in self._records(self.removes).values():
             files = "\n".join(record.get("files", ()))
-            names += map(canonicalize_name, re.findall(r"site-packages/([\w.]+)-[^/\n]+-info\b", files))
+            names += map(normalised, re.findall(r"site-packages/([\w.]+)-[^/\n]+-info\b", files))
         return tuple(dict.fromkeys(names))
 
     @property

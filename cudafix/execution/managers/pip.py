@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
-from packaging.utils import canonicalize_name
 
 from cudafix.actions.base import outside
 from cudafix.execution.dependencies.resolving import resolve_within
@@ -21,7 +20,7 @@ from cudafix.execution.runner import failure
 from cudafix.host.disk import sha256
 from cudafix.model.errors import StepFailed
 from cudafix.model.preview import TransactionPreview, not_yet
-from cudafix.model.requirements import PipOptions, name_of
+from cudafix.model.requirements import PipOptions, name_of, normalised
 from cudafix.model.versions import numbers
 
 _FIRST_DRY_RUN = (22, 2)
@@ -90,7 +89,7 @@ class Pip(PythonManager):
             command = [*action.tool("download"), *no_deps, "--dest", folders[-1], *_NO_VERSION_CHECK]
             self.run([*command, *self.arguments(action, constraints)], only_downloads=True)
             files = map(_ARCHIVE.match, os.listdir(outside(self.runner.root, folders[-1])))
-            return {canonicalize_name(found[1]): found[2] for found in files if found}
+            return {normalised(found[1]): found[2] for found in files if found}
 
         if action.verb == "reinstall":
             downloaded = download(())
@@ -110,7 +109,7 @@ class Pip(PythonManager):
             try:
                 self.run([*command, *self.arguments(action)], only_downloads=True)
             except StepFailed:
-                if canonicalize_name(found[1]) not in staying:  # the installed copy may well do
+                if normalised(found[1]) not in staying:  # the installed copy may well do
                     raise
             os.unlink(outside(self.runner.root, os.path.join(folder, name)))
 
@@ -129,7 +128,7 @@ class Pip(PythonManager):
         if self.removes:
             return footprint
         scheme, files = self.scheme, self._files()
-        footprint.names |= {canonicalize_name(found[1]) for found in map(_ARCHIVE.match, files) if found}
+        footprint.names |= {normalised(found[1]) for found in map(_ARCHIVE.match, files) if found}
         with self.runner.tree(self.place) as tree:
             for name in files:
                 footprint.incoming |= files_of_wheel(tree, os.path.join(self.downloads, name), scheme)
@@ -209,7 +208,7 @@ class Pip(PythonManager):
         try:
             items = json.JSONDecoder().raw_decode(output, start.start() if start else 0)[0]["install"]
             self._addresses = tuple(item["download_info"]["url"] for item in items)
-            return {canonicalize_name(item["metadata"]["name"]): item["metadata"]["version"] for item in items}
+            return {normalised(item["metadata"]["name"]): item["metadata"]["version"] for item in items}
         except (ValueError, KeyError):
             raise StepFailed("pip's report cannot be read") from None
 

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from cudafix.actions.base import Executor
 from cudafix.actions.projects import SyncProject
@@ -24,7 +23,7 @@ from cudafix.execution.runner import CommandRunner
 from cudafix.model.errors import StepFailed
 from cudafix.model.managed import Locked
 from cudafix.model.preview import TransactionPreview, not_yet
-from cudafix.model.requirements import StepScope, describe_bounds
+from cudafix.model.requirements import StepScope, describe_bounds, normalised
 from cudafix.probes.python import describe
 from cudafix.projects.installed import InstalledSet, admits
 
@@ -98,7 +97,7 @@ class Syncing(_ProjectManager):
     def prepare(self) -> TransactionPreview:
         locked, installed = self.driver.locked(), self._installed_set()
         self._going = self._to_remove(locked, installed)
-        wanted = {canonicalize_name(Requirement(line).name) for line in self.action.requirements}
+        wanted = {normalised(Requirement(line).name) for line in self.action.requirements}
         unchanged = {
             name: version
             for name, version in installed.versions.items()
@@ -139,7 +138,7 @@ class Syncing(_ProjectManager):
         self.driver.sync(self._going, self._formerly_locked)
         after = self._installed_set()
         for requirement in map(Requirement, self.action.requirements):
-            version = after.versions.get(canonicalize_name(requirement.name), "")
+            version = after.versions.get(normalised(requirement.name), "")
             if not requirement.marker and not (version and admits(str(requirement.specifier), version)):
                 found = f"{requirement.name} {version}" if version else f"no {requirement.name}"
                 raise StepFailed(f"the sync left {found}, where the plan has {requirement}")

@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import cached_property
 
 from msgspec.structs import replace
-from packaging.utils import canonicalize_name
 
 from cudafix.actions.base import Command
 from cudafix.actions.packages import PythonPackages
@@ -20,7 +19,7 @@ from cudafix.execution.runner import failure
 from cudafix.host.children import Finished
 from cudafix.model.errors import StepFailed
 from cudafix.model.preview import TransactionPreview, not_yet
-from cudafix.model.requirements import name_of
+from cudafix.model.requirements import name_of, normalised
 
 
 class Uv(PythonManager):
@@ -155,7 +154,7 @@ class Uv(PythonManager):
         result = self.capture(command)
         if not result.problem:
             return {
-                canonicalize_name(name): version
+                normalised(name): version
                 for name, version in re.findall(r"^ [+~] ([\w.-]+)==(\S+)", result.errors, re.M)
             }
         errors = " ".join(result.errors.split())

@@ -9,10 +9,10 @@ from urllib.parse import unquote, urlsplit
 
 import msgspec
 from msgspec import Struct, field
-from packaging.utils import canonicalize_name
 
 from cudafix.actions.building import BUILD_RECORD, BuiltFor
 from cudafix.model.errors import Unknown
+from cudafix.model.requirements import normalised
 from cudafix.planning.builds.recipes import source_only_names
 from cudafix.planning.own_indexes import own_indexes
 from cudafix.projects.builds import BuildSystem, build_system
@@ -81,7 +81,7 @@ def metadata_folder(context: CheckContext, wanted: Wanted) -> str:
             if wanted.source:
                 is_it = _is_from(_read_json(context, f"{folder}/direct_url.json"), wanted.source)
             else:
-                is_it = canonicalize_name(folder.rpartition("/")[2].partition("-")[0]) == wanted.name
+                is_it = normalised(folder.rpartition("/")[2].partition("-")[0]) == wanted.name
             if is_it:
                 return folder
     return ""

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 
 from cudafix.actions.packages import CondaPackages, PythonPackages
 from cudafix.frameworks.names import ALIASES, PACKAGED, part_of
-from cudafix.model.requirements import name_of
+from cudafix.model.requirements import name_of, normalised
 from cudafix.planning.environments import is_satisfied
 from cudafix.projects.installed import InstalledSet
 from cudafix.solver.dependents import installed_set
@@ -30,7 +29,7 @@ class Wanted:
 
     @property
     def name(self) -> str:
-        return canonicalize_name(self.requirement.name)
+        return normalised(self.requirement.name)
 
     @property
     def versions(self) -> SpecifierSet:
@@ -90,7 +89,7 @@ def changes_of(
             changes.removed += [name for name in map(name_of, action.requirements) if name not in changes.removed]
         else:
             for requirement in _requirements(action):
-                _add(changes, Wanted(requirement, action.index_url, canonicalize_name(requirement.name) in named))
+                _add(changes, Wanted(requirement, action.index_url, normalised(requirement.name) in named))
     for name, wanted in list(changes.wanted.items()):
         # A step names an unchanged framework only to keep the installer from replacing it, as a lock file does too.
         is_there = name not in changes.removed and is_satisfied(str(wanted.requirement), environment, target)

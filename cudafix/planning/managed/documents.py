@@ -6,9 +6,9 @@ from typing import Any
 
 import tomlkit
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
 from tomlkit.items import AoT, Array, InlineTable, String
 
+from cudafix.model.requirements import normalised
 from cudafix.planning.managed.changes import CannotEdit, Wanted
 from cudafix.planning.managed.versions import narrowed
 
@@ -133,7 +133,7 @@ def _value_text(value: Any) -> str:
 
 def key_of(table: Mapping[str, Any], name: str) -> str:
     """Return a table's key for a package, however it spells the name. Empty if it has none."""
-    return next((key for key in table if canonicalize_name(key) == name), "")
+    return next((key for key in table if normalised(key) == name), "")
 
 
 def requirements_in(array: list[Any]) -> Iterator[tuple[int, Requirement]]:
@@ -179,7 +179,7 @@ def merged_extras(declared: set[str], wanted: Wanted) -> set[str]:
 
 def drop_lines(array: list[Any], names: list[str]) -> None:
     for position, requirement in reversed(list(requirements_in(array))):
-        if canonicalize_name(requirement.name) in names:
+        if normalised(requirement.name) in names:
             del array[position]
 
 

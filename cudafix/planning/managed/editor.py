@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from cudafix.frameworks.names import COMPANIONS
 from cudafix.model.managed import TOOL_TITLES, ManagedProject
+from cudafix.model.requirements import normalised
 from cudafix.model.wording import listing
 from cudafix.planning.managed.changes import CannotEdit, Changes, Wanted
 from cudafix.planning.managed.documents import Document, requirements_in, rewrite_line
@@ -45,7 +45,7 @@ class Editor:
             yield from (requirement for _, requirement in requirements_in(array) if self.applies(requirement.marker))
 
     def names_in(self, arrays: Iterable[list[Any]]) -> set[str]:
-        return {canonicalize_name(requirement.name) for requirement in self.listed(arrays)}
+        return {normalised(requirement.name) for requirement in self.listed(arrays)}
 
     def is_held(self, array: list[Any]) -> bool:
         """Whether the environment holds a list of requirements, and so was synced with its extra or group."""
@@ -56,7 +56,7 @@ class Editor:
         """Give the wanted versions to each line for a package that holds on this machine."""
         for array in arrays:
             for position, requirement in list(requirements_in(array)):
-                if canonicalize_name(requirement.name) == wanted.name and self.applies(requirement.marker):
+                if normalised(requirement.name) == wanted.name and self.applies(requirement.marker):
                     rewrite_line(array, position, wanted)
 
     def require_droppable(self) -> None:

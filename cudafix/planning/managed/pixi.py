@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from packaging.utils import canonicalize_name
-
+from cudafix.model.requirements import normalised
 from cudafix.planning.managed.changes import Wanted
 from cudafix.planning.managed.documents import drop_lines, key_of, set_entry
 from cudafix.planning.managed.editor import Editor, leaves_index
@@ -21,7 +20,7 @@ class PixiEditor(Editor):
         names = self.names_in(self._arrays())
         for section in self._sections():
             for kind in (_CONDA, _PYPI):
-                names.update(map(canonicalize_name, self.document.table(*section, kind)))
+                names.update(map(normalised, self.document.table(*section, kind)))
         return names
 
     def edit(self) -> None:
@@ -50,7 +49,7 @@ class PixiEditor(Editor):
     def _drop(self, kind: str, names: list[str]) -> None:
         for section in self._sections():
             table = self.document.table(*section, kind)
-            for key in [key for key in table if canonicalize_name(key) in names]:
+            for key in [key for key in table if normalised(key) in names]:
                 del table[key]
 
     def _set_conda(self, name: str, versions: str) -> None:

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from packaging.utils import canonicalize_name
-
+from cudafix.model.requirements import normalised
 from cudafix.planning.managed.changes import Wanted
 from cudafix.planning.managed.documents import Table, drop_lines, key_of, line_for, set_entry
 from cudafix.planning.managed.editor import Editor, index_name, is_same_address, leaves_index
@@ -24,7 +23,7 @@ class PoetryEditor(Editor):
         options = [f"--only={','.join(sorted({'main', *self._held(self._groups())}))}"]
         options += [f"--extras={name}" for name in self._held(self._extras())]
         name = self.document.table("project").get("name") or self.document.table("tool", "poetry").get("name", "")
-        if canonicalize_name(str(name)) not in self.changes.installed.versions:
+        if normalised(str(name)) not in self.changes.installed.versions:
             options.append("--no-root")
         return options
 
@@ -35,7 +34,7 @@ class PoetryEditor(Editor):
         for array in arrays:
             drop_lines(array, self.changes.dropped)
         for table in self._tables().values():
-            for key in [key for key in table if canonicalize_name(key) in self.changes.dropped]:
+            for key in [key for key in table if normalised(key) in self.changes.dropped]:
                 del table[key]
         for wanted in self.changes.wanted.values():
             self.rewrite(arrays, wanted)
@@ -99,7 +98,7 @@ class PoetryEditor(Editor):
         groups: dict[str, set[str]] = {}
         for group, table in self._tables().items():
             required = [key for key, entry in table.items() if key != "python" and self._is_required(entry)]
-            groups[group] = set(map(canonicalize_name, required))
+            groups[group] = set(map(normalised, required))
         if self._is_standard:
             groups["main"] = self.names_in([self.document.array(*_MAIN)])
         for group in self.document.table("dependency-groups"):

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import tomlkit
-from packaging.utils import canonicalize_name
 
+from cudafix.model.requirements import normalised
 from cudafix.planning.managed.changes import CannotEdit, Wanted
 from cudafix.planning.managed.documents import Document, drop_lines, inline, key_of, line_for
 from cudafix.planning.managed.editor import Editor, index_name, is_same_address, leaves_index
@@ -154,7 +154,7 @@ class UvEditor(Editor):
 
 
 def _name_of(document: Document) -> str:
-    return canonicalize_name(str(document.table("project").get("name", "")))
+    return normalised(str(document.table("project").get("name", "")))
 
 
 def _extra_or_group(keys: tuple[str, ...]) -> tuple[str, str]:

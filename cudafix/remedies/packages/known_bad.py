@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from packaging.utils import canonicalize_name
-
 from cudafix.actions.plan import Step
 from cudafix.model.findings import Finding
+from cudafix.model.requirements import normalised
 from cudafix.model.wording import listing
 from cudafix.planning.environments import conda_step, pip_step, requirements_of
 from cudafix.planning.targets import target_for
@@ -37,6 +36,6 @@ def _holding_back(fault: BadRelease, environment: Environment, target: Target) -
     holders = []
     for package in environment.packages:
         for requirement in requirements_of(package.name, environment, target):
-            if canonicalize_name(requirement.name) == fault.name and fault.fixed not in requirement.specifier:
+            if normalised(requirement.name) == fault.name and fault.fixed not in requirement.specifier:
                 holders.append(package.name)
     return list(dict.fromkeys(holders))

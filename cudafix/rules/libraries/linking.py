@@ -13,7 +13,7 @@ from cudafix.loader.search import Loaded
 from cudafix.model.errors import Unknown
 from cudafix.model.files import Symbol
 from cudafix.model.patterns import regex
-from cudafix.model.requirements import name_of, normalised
+from cudafix.model.requirements import name_of
 from cudafix.model.snapshot import DlopenCall, Package, Workload
 from cudafix.rules.context import CheckContext, cached_per_context
 from cudafix.rules.packages.requirements import pins_of
@@ -160,7 +160,7 @@ def _within_reach(context: CheckContext, process: ProcessModel, unlinked: Unlink
     package = package_of(context, unlinked.binary)
     if not package:
         return
-    names = {package.name, *(normalised(name_of(line)) for line in package.requires)}
+    names = {package.name, *(name_of(line) for line in package.requires)}
     loaded = {posixpath.basename(binary.path) for binary in process.binaries}
     for other in context.snapshot.packages:
         if other.manager != "pip" or other.name not in names:
