@@ -26,9 +26,13 @@ def check_all(request: Request, form: str, *, strict: bool) -> NoReturn:
         show_survey(page, result)
         _show_verdict(page, request, result)
         console.show(page)
-    if (strict and result.unread) or any(row.driver_change == "breaks" for row in result.environments):
+    if (strict and result.unread) or _fails_with_that_driver(result):
         console.leave(console.FAILED)
     console.leave(console.status_of(result.whole(), strict=strict))
+
+
+def _fails_with_that_driver(result: Survey) -> bool:
+    return any(row.driver_change in ("breaks", "still-fails") for row in result.environments)
 
 
 def _refuse_one_subject(request: Request, form: str) -> None:
@@ -64,7 +68,9 @@ def _show_verdict(page: Page, request: Request, result: Survey) -> None:
         command = "plan" if request.driver or request.gpus else "repair --dry-run"
         console.suggest(page, sentence, next_command(command, request))
         return
-    if any(row.driver_change == "breaks" for row in rows):
+    if _fails_with_that_driver(result):
+        present = next_command("check --all", replace(request, driver=""))
+        console.suggest(page, "Nothing has been changed. To judge them as the machine is now:", present)
         return
     is_partial = bool(result.unread) or any(has_gaps(row) or row.driver_change == "unknown" for row in rows)
     scope = request.selection.scope(has_gaps=is_partial or bool(result.shared.skipped))

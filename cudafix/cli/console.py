@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NoReturn, TextIO
 
 import msgspec
 
+from cudafix.cli.quoted_commands import QuotedCommands
 from cudafix.cli.streams import write_error
 from cudafix.host.portable import WINDOWS
 from cudafix.model import codec
@@ -34,6 +35,7 @@ class _Session:
 
     secrets: list[str] = field(default_factory=list)
     has_acted: bool = False
+    commands: QuotedCommands = field(default_factory=lambda: QuotedCommands(Request()))
 
 
 _session = _Session()
@@ -43,6 +45,12 @@ def begin() -> None:
     """Start a command afresh."""
     _session.secrets = secret_values(os.environ)
     _session.has_acted = False
+    speak_of(Request())
+
+
+def speak_of(request: Request) -> None:
+    """From now on, make the commands that sentences quote about this request's machine."""
+    _session.commands = QuotedCommands(request)
 
 
 def hide_secrets_of(variables: Mapping[str, str]) -> None:
@@ -87,6 +95,7 @@ def new_page(stream: TextIO | None = None, *, root: str = "/") -> Page:
         for_windows=WINDOWS,
         secrets=_session.secrets,
         home=home,
+        complete=_session.commands.complete,
     )
 
 
@@ -188,10 +197,10 @@ def _ask(question: str) -> None:
 
 
 def suggest(page: Page, sentence: str, command: str) -> None:
-    """End a page with how things stand, and the next command on a line that is never wrapped."""
+    """End a page with how things stand, and the next command."""
     page.gap()
     page.prose(sentence)
-    page.exact(command, 2)
+    page.command_line(command, 2)
 
 
 def status_of(diagnosis: Diagnosis, *, strict: bool) -> int:

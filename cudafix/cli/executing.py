@@ -50,6 +50,7 @@ class Consent(NamedTuple):
 
 def plan_and_execute(command: str, request: Request, consent: Consent, saved: SavedPlan | None = None) -> NoReturn:
     """Plan for the request, and unless this is a dry run, ask, execute, report and exit."""
+    console.speak_of(request)  # a saved plan brings its own
     require_true_hardware(request)
     if not consent.dry_run and not request.from_file:
         recover_own_runs(request.root, yes=consent.yes)

@@ -47,6 +47,8 @@ def explain(
 
     if not here and replace(request, gpus=(), driver="", selection=Selection(), overlays=()) != Request():
         raise UsageError("Those options choose a machine, and explain reads only the text.", "Add --here.")
+    if not here:
+        console.speak_of(Request())  # the text may be from any machine
     require_known_faults(request.selection, of_a_text=True)
     matrix = matrix_for(request)
     paste = read_paste_bytes(_read(_one_source(words or []), MOST_BYTES), matrix, on_windows=os.name == "nt")
@@ -79,6 +81,7 @@ def explain(
 
 def _what_next(request: Request, diagnosis: Diagnosis, *, here: bool, can_repair: bool) -> tuple[str, str]:
     """Return the page's last sentence, and the command that it leads to."""
+    from cudafix.cli.verify import why_not_verifiable
     from cudafix.explain.answers import LEAD_TO_WATCH, WATCH
 
     if can_repair:
@@ -89,7 +92,9 @@ def _what_next(request: Request, diagnosis: Diagnosis, *, here: bool, can_repair
         return "While the job runs, this graphs each GPU's load and names what holds it back:", WATCH
     if here:
         scope = request.selection.scope(has_gaps=bool(diagnosis.skipped))
-        return f"This machine shows none{scope}. To prove that its GPU computes:", "cudafix verify"
+        if why_not_verifiable(request):
+            return f"This machine shows none{scope}. To see what was judged:", next_command("check", request)
+        return f"This machine shows none{scope}. To prove that its GPU computes:", next_command("verify", request)
     if any(finding.alternatives for finding in diagnosis.findings):
         sentence = "Only the text was read. To settle the cause, pipe the same text into this on that machine:"
         return sentence, "cudafix explain --here"

@@ -38,9 +38,10 @@ def history(
     """
     from cudafix.execution.store import Store
 
-    if run and not prune:
-        raise UsageError("history takes a run only with --prune.", f"To take it back: cudafix undo {run}")
     store = Store(checked_root(root))
+    console.speak_of(Request(root=store.root))
+    if run and not prune:
+        raise UsageError("history takes a run only with --prune.", f"To take it back: `cudafix undo {run}`")
     for damaged in store.damaged():
         console.tell(damaged.damage, "warning")
     pruned = _prune(store, run, dry_run=dry_run, yes=yes, json=json) if prune else None
@@ -128,5 +129,6 @@ def _prune(store: "Store", run_id: str, *, dry_run: bool, yes: bool, json: bool)
 
 def _label(run: "Run") -> str:
     start = run.journal.starts[0]
-    asked = " ".join([start.command, *start.request.specs, *start.request.requirement_files])
+    releases = (spec.removesuffix(".*") for spec in start.request.job_specs)
+    asked = " ".join([start.command, *releases, *start.request.specs, *start.request.requirement_files])
     return f"{run.id}  {asked}"

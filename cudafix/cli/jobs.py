@@ -15,7 +15,7 @@ def for_job(request: Request, job: Literal["use", "remove"], words: list[str] | 
     """Return the request with its job, and its SPECs in one spelling."""
     from cudafix.projects import parse_specs
 
-    example = f"For example: cudafix {job} cuda==11.8"
+    example = f"For example: `cudafix {job} cuda==11.8`"
     words = [re.sub(_AS_FOLDER, r"\1==\2", word) for word in words or []]
     for word in words:
         if "/" in word:  # a release may be in several folders, so a path is not taken for one
@@ -23,7 +23,7 @@ def for_job(request: Request, job: Literal["use", "remove"], words: list[str] | 
     if words and re.fullmatch(r"\d[\d.]*", words[0]):
         words = ["cuda", *words]
     if any("driver" in word for word in words):
-        raise UsageError(f"`cudafix {job}` leaves the driver alone.", "To change it: cudafix install driver==580")
+        raise UsageError(f"`cudafix {job}` leaves the driver alone.", "To change it: `cudafix install driver==580`")
     specs = list(dict.fromkeys(parse_specs(words)))
     if not specs:
         raise UsageError(f"Name what to {job}.", example)

@@ -18,7 +18,7 @@ def next_command(command: str, request: Request) -> str:
         command = "plan"
     name, _, rest = command.partition(" ")
     if name == "apply":
-        return _quoted(_apply_words(rest, request.root))
+        return quoted(_apply_words(rest, request.root))
 
     words = ["cudafix", *command.split()]
     if name in ("install", "plan"):
@@ -32,7 +32,12 @@ def next_command(command: str, request: Request) -> str:
         words += ["--system"] if request.for_system else []
     if name != "check":
         words += _option("--offline", request.offline)
-    return _quoted(words + _machine_options(request))
+    words += [word for option in machine_options(request) for word in option]
+    words += _option("--only", *request.selection.only)
+    words += _option("--ignore", *request.selection.ignore)
+    if request.allow_disruption:
+        words.append("--allow-disruption")
+    return quoted(words)
 
 
 def _apply_words(rest: str, root: str) -> list[str]:
@@ -43,22 +48,21 @@ def _apply_words(rest: str, root: str) -> list[str]:
     return words + _root_option(root)
 
 
-def _machine_options(request: Request) -> list[str]:
-    words = _root_option(request.root)
-    words += _option("--from", request.from_file)
-    words += _option("--python", request.python)
-    words += _option("--pid", str(request.pid or ""))
-    words += _option("--app", request.app)
-    words += _option("--caffe", request.caffe)
-    words += _option("--gpu", *request.gpus)
-    words += _option("--driver", request.driver)
-    words += _option("--env", *(f"{name}={value}" for name, value in request.variables.items()))
-    words += _option("--only", *request.selection.only)
-    words += _option("--ignore", *request.selection.ignore)
-    words += _option("--matrix", *request.overlays)
-    if request.allow_disruption:
-        words.append("--allow-disruption")
-    return words
+def machine_options(request: Request) -> list[tuple[str, str]]:
+    """Return each flag that says which machine is judged, and by what data, with its value."""
+    options = [
+        ("--root", "" if request.root == "/" else request.root),
+        ("--from", request.from_file),
+        ("--python", request.python),
+        ("--pid", str(request.pid or "")),
+        ("--app", request.app),
+        ("--caffe", request.caffe),
+        *(("--gpu", gpu) for gpu in request.gpus),
+        ("--driver", request.driver),
+        *(("--env", f"{name}={value}") for name, value in request.variables.items()),
+        *(("--matrix", overlay) for overlay in request.overlays),
+    ]
+    return [(flag, value) for flag, value in options if value]
 
 
 def _root_option(root: str) -> list[str]:
@@ -74,5 +78,6 @@ def _option(name: str, *values: str) -> list[str]:
     return words
 
 
-def _quoted(words: list[str]) -> str:
+def quoted(words: list[str]) -> str:
+    """Return the words as this system's shell reads them."""
     return typed(words) if WINDOWS else shlex.join(words)

@@ -95,6 +95,7 @@ def about_a_machine(command: Callable[..., None]) -> Callable[..., None]:
             )
         request = _request(**{name: arguments.pop(name) for name in shared})
         console.hide_secrets_of(request.variables)
+        console.speak_of(request)
         if request.from_file:
             from cudafix.snapshots.replay import untrusted
 

@@ -22,6 +22,7 @@ from cudafix.cli.options import (
     for_stack,
     with_resolving,
 )
+from cudafix.host.portable import WINDOWS
 from cudafix.model import codec
 from cudafix.model.errors import UsageError
 from cudafix.model.notes import Note
@@ -79,13 +80,14 @@ def plan(
     """
     from cudafix.cli.own_environment import with_own_environment
     from cudafix.pipeline.planning import inspect_and_plan, plan_from_nothing
-    from cudafix.ui.plans import plan_data
+    from cudafix.ui.plans import is_for_windows, plan_data
 
     request = replace(for_stack(request, specs, requirement, python_version, offline), os=system, relax=relax)
     request = with_resolving(request, as_of, resolve=resolve)
     if json:
         form = Format.json
     _check_options(request, form, out)
+    console.speak_of(request)
     _, context, made = inspect_and_plan(request)
     made = with_own_environment(made, request, context)
     if form in (Format.dockerfile, Format.conda):
@@ -95,7 +97,8 @@ def plan(
     if form is Format.json:
         console.show_json(plan_data(made))
     elif form is Format.text:
-        show_planned(made, request, f"apply {out}" if out else _executing_command(request))
+        to_go_ahead = f"apply {out}" if out else _executing_command(request)
+        show_planned(made, request, to_go_ahead, for_windows=is_for_windows(request, context))
     elif made.conflicts:
         console.tell(" ".join(made.conflicts), "error")
     else:
@@ -125,11 +128,12 @@ def _executing_command(request: Request) -> str:
     return request.job or ("install" if request.is_for_stack else "repair")
 
 
-def show_planned(made: "Plan", request: Request, to_go_ahead: str) -> None:
-    """Show a plan that has not been run. `to_go_ahead` is the command that runs it."""
+def show_planned(made: "Plan", request: Request, to_go_ahead: str, *, for_windows: bool = WINDOWS) -> None:
+    """Show a plan that has not been run. `to_go_ahead` is the command that runs it, and the steps suit its system."""
     from cudafix.ui.plans import show_downloads, show_plan, show_stack
 
     page = console.page_about(request)
+    page.for_windows = for_windows
     if request.is_for_stack:
         show_stack(page, made)
     show_plan(page, made)
@@ -146,15 +150,18 @@ def show_planned(made: "Plan", request: Request, to_go_ahead: str) -> None:
 
 
 def _show_what_next(page: Page, made: "Plan", request: Request, to_go_ahead: str) -> None:
+    from cudafix.pipeline.stated import is_for_other_hardware
     from cudafix.ui.plans import describe_steps
 
     command = _executing_command(request)
     first = made.steps[0]
     if request.os:
-        page.prose(f"{count(len(made.steps), 'step')}. On that machine, `cudafix install` plans again and runs them.")
+        sentence = f"{count(len(made.steps), 'step')}. On that machine, this plans again and runs them:"
+        console.suggest(page, sentence, next_command(command, _on_that_machine(request)))
     elif request.from_file:
-        page.prose(f"{describe_steps(made)} This is advice: on that machine, `cudafix {command}` plans again and acts.")
-    elif _is_for_other_hardware(request):
+        sentence = f"{describe_steps(made, page.root_name)} This is advice. On that machine, this plans again and acts:"
+        console.suggest(page, sentence, next_command(command, _on_that_machine(request)))
+    elif is_for_other_hardware(request):
         page.prose(f"{describe_steps(made)} This is advice for the stated hardware, which is not this machine's.")
         console.suggest(
             page, "For the hardware that is here:", next_command("plan", replace(request, gpus=(), driver=""))
@@ -170,15 +177,9 @@ def _show_what_next(page: Page, made: "Plan", request: Request, to_go_ahead: str
         console.suggest(page, f"{describe_steps(made)} Afterwards:", next_command(afterwards, request))
 
 
-def _is_for_other_hardware(request: Request) -> bool:
-    """Return whether `repair` and `install` would refuse the request's --gpu or --driver."""
-    from cudafix.pipeline.stated import require_true_hardware
-
-    try:
-        require_true_hardware(request)
-    except UsageError:
-        return True
-    return False
+def _on_that_machine(request: Request) -> Request:
+    """Return the request without what described the machine from afar."""
+    return replace(request, from_file="", gpus=(), driver="", overlays=())
 
 
 def _save(path: str, made: "Plan", request: Request, context: "CheckContext | None") -> None:

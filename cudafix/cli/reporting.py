@@ -46,7 +46,7 @@ def report(command: str, request: Request, result: Result, outcome: Outcome, don
     page = console.new_page(root=request.root)
     _show_what_is_left(page, command, request, result, outcome, script)
     if result.activation and not outcome.failure:
-        console.suggest(page, "To use it:", result.activation)
+        console.suggest(page, "To use it:" if request.root == "/" else "To use it, on that system:", result.activation)
     if outcome.can_be_undone and (done or (outcome.run_id and outcome.failure)):
         undo = next_command("undo", Request(root=request.root))
         console.suggest(page, f"To take back this run, {outcome.run_id}:", undo)
@@ -91,7 +91,9 @@ def _show_end_of_job(page: Page, request: Request, result: Result, *, has_run: b
     page.good(f"Checked again: {state}" if has_run else f"Nothing to change: {state}")
     remaining = tally(result.diagnosis)
     if remaining:
-        console.suggest(page, f"A check finds {remaining}:", next_command("check", request))
+        console.suggest(
+            page, f"A check of the whole stack finds {remaining}. For details:", next_command("check", request)
+        )
 
 
 def _show_steps_left(page: Page, left: Plan, root: str, outcome: Outcome, *, has_script: bool) -> None:

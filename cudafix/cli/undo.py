@@ -40,6 +40,7 @@ def undo(
     from cudafix.execution.store import Store
 
     store = Store(checked_root(root))
+    console.speak_of(Request(root=store.root))
     store.require_ours()
     try:
         if store.marked_runs():

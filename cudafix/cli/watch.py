@@ -142,7 +142,7 @@ def _view(stream: TextIO, job: "Job", reader: "GpuReader", plain: bool) -> "View
     if plain or not (stream.isatty() and page.unicode and is_capable):
         from cudafix.watch.lines import Lines
 
-        return Lines(stream)
+        return Lines(stream, page.width)
     from cudafix.watch.panel import Panel
 
     return Panel(stream, job.title, reader.cards, colour=page.colour, shares=job.is_ours)

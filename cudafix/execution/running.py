@@ -71,9 +71,8 @@ def unreplaced(run: Run, plan: Plan) -> str:
     gone = _removed_packages(run)
     if not (dropped and gone):
         return ""
-    return (
-        f'An earlier run removed {listing(gone)}, and stopped before "{dropped[0]}". To go back: cudafix undo {run.id}'
-    )
+    what = f'An earlier run removed {listing(gone)}, and stopped before "{dropped[0]}".'
+    return f"{what} To go back: `cudafix undo {run.id}`"
 
 
 def _dropped_steps(run: Run, plan: Plan) -> list[str]:
@@ -213,7 +212,7 @@ def _undo_root_part(run: Run, progress: Progress, use_sudo: bool) -> Undone:
                     run.record(ElevatedSettled())
             return end.undone
         reason = end.text if end else "cudafix could not become root through sudo."
-    return Undone(problems=[f"{reason} As root, run: cudafix undo {run.id}"])
+    return Undone(problems=[f"{reason} As root, run: `cudafix undo {run.id}`"])
 
 
 def recover_as_root(root: str, progress: Progress) -> Undone:

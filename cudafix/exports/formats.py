@@ -8,11 +8,12 @@ from cudafix.exports.script import shell_script
 from cudafix.model.errors import UsageError
 from cudafix.model.request import Request
 from cudafix.rules.context import CheckContext
+from cudafix.ui.plans import is_for_windows
 
 
 def export(form: str, plan: Plan, request: Request, context: CheckContext | None) -> str:
     """Return a plan in the named format. `context` is None for a machine that --os describes."""
-    is_windows = bool(context.snapshot.windows) if context else request.os.lower().startswith("win")
+    is_windows = is_for_windows(request, context)
     if form == "powershell":
         from cudafix.exports.powershell import script_of
 

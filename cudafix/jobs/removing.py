@@ -291,7 +291,7 @@ def _loader_steps(context: CheckContext, going: Footprint) -> Iterator[Step]:
             lines.setdefault(named.file, []).append(named.line)
     for path, numbers in lines.items():
         action = commented_out(context, path, numbers, "removed")
-        yield _on_path(context, path, f"Take it out of {path}", "That folder will be gone.", action)
+        yield _on_path(context, path, f"Take its library folder out of {path}", "That folder will be gone.", action)
 
 
 def _remarks(context: CheckContext, going: Going) -> Iterator[str]:
@@ -303,7 +303,7 @@ def _remarks(context: CheckContext, going: Going) -> Iterator[str]:
         elif libraries and not going.takes(files.real(libraries[0]) or ""):
             yield f"The cuDNN that was copied into {home} stays, as do other files there that no package owns."
         if files.real(DEFAULT_LINK) == home:
-            yield f"{home} is the default toolkit now. `cudafix use` chooses among those that stay."
+            yield f"{home} has been the default toolkit. `cudafix use` chooses among those that stay."
     for name in ("CUDA_HOME", "CUDA_PATH", "PATH", "LD_LIBRARY_PATH"):
         named = context.snapshot.variables.get(name, "").split(":")
         gone = [path for path in named for home in footprint.homes if home != "/usr" and is_under(path, home)]

@@ -71,7 +71,7 @@ def cudnn_in_header(text: str) -> str:
 def require_driver_version(stated: str, shown_as: str) -> None:
     """Raise UsageError unless the user stated a driver version, a branch, `none`, or nothing."""
     if not re.fullmatch(r"(none|\d{3,4}(\.\d{1,4}){0,2})?", stated, re.A):
-        which = ", but a CUDA version" if re.fullmatch(r"\d\d?\.\d", stated) else ""
+        which = ", but a CUDA version" if re.fullmatch(r"1?\d\.\d(\.\d+)?", stated) else ""
         raise UsageError(
             f"{shown_as} is not a driver version{which}.",
             "Give it as nvidia-smi shows it after Driver Version, such as 535.183.01, or none.",

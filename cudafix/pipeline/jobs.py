@@ -102,8 +102,9 @@ class _KnownEnvironments:
         if not self._discovery:
             return []
         pythons = filter(None, (context.snapshot.python.value for context in self.contexts))
-        judged = count(len({python.prefix for python in pythons}), "Python environment")
-        text = f"cudafix looked at {judged}. It cannot know of other programs; --app names one."
+        number = len({python.prefix for python in pythons})
+        judged = f"looked at {count(number, 'Python environment')}" if number else "found no Python environment"
+        text = f"cudafix {judged}. It cannot know of other programs; --app names one."
         if self._context.snapshot.user.uid:
             text += " Only root sees all of the other users' environments and processes."
         notes = [Note(text)]

@@ -30,6 +30,15 @@ def require_true_hardware(request: Request) -> None:
     _require_same_driver(context, request.driver)
 
 
+def is_for_other_hardware(request: Request) -> bool:
+    """Return whether the commands that change a machine would refuse the request's --gpu or --driver."""
+    try:
+        require_true_hardware(request)
+    except UsageError:
+        return True
+    return False
+
+
 def _runs_its_own_work(snapshot: Snapshot) -> bool:
     platform = snapshot.platform
     if not snapshot.gpus.value or platform.slurm in ("login", "node", "job"):

@@ -292,15 +292,17 @@ def _system_steps(solution: Solution, target: PlanTarget, matrix: Matrix) -> lis
         return [distributions_toolkit_step(cuda)]
     compiles = solution.compiles
     titles = [pick.title for pick in solution.packages if has_trait(pick.name, "needs-toolkit")]
-    users = " and ".join([*(build.title for build in solution.builds), *titles])
+    titles = [*(build.title for build in solution.builds), *titles]
+    users, ending = " and ".join(titles), "s" if len(titles) == 1 else ""
     steps: list[Step] = []
     if libraries.channel in _OF_NVIDIA:
         present = target.toolkit(cuda)
         if present is None or (compiles and not present.nvcc):
-            reason = f"{users} needs it." if users else "You asked for it."
+            reason = f"{users} need{ending} it." if users else "You asked for it."
             steps += toolkit_steps(cuda, reason, target, matrix, request=solution.request)
         if cudnn and series(cudnn) not in map(series, target.cudnns):
-            reason = f"It supports the {reasons.gpus_of(target)}" + (f", and {users} accepts it." if users else ".")
+            accepted = f", and {users} accept{ending} it" if users else ""
+            reason = f"It supports the {reasons.gpus_of(target)}{accepted}."
             steps += cudnn_steps(cudnn, cuda, reason, target, matrix, headers=compiles)
         steps = merged(steps)
     if _builds_caffe(solution, target, matrix):  # whose own steps bring the compiler
@@ -371,7 +373,7 @@ def _new_environment_notes(environment: Environment, target: PlanTarget) -> Iter
     if target.is_login_node:
         yield Note(_QUOTA)
     activation = activation_command(environment, on_windows=target.os == "windows")
-    yield Note(f"Afterwards run `{activation}`, then `cudafix verify`.", "shell-setup")
+    yield Note(f"Afterwards run `{activation}`, then `cudafix verify` in that environment.", "shell-setup")
 
 
 def _why_this_build(solution: Solution, target: PlanTarget, *, is_new: bool) -> str:

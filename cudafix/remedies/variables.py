@@ -69,7 +69,7 @@ def _instruction(context: CheckContext, edits: Sequence[VariableEdit], what: str
     names = listing(edit.name for edit in edits)
     inactive = _inactive_prefix(context)
     flag = f" --python {shlex.quote(inactive)}" if inactive else ""
-    in_this_shell = f'eval "$(cudafix env{flag})"'
+    in_this_shell = f'`eval "$(cudafix env{flag})"`'
     if not activation_scripts(context):
         return what, f"{why} Change it where it is set. For the shell that is open now, run: {in_this_shell}"
 

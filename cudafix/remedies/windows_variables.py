@@ -202,7 +202,7 @@ def for_this_terminal(context: CheckContext, names: str, *, is_stored_already: b
     else:
         why = f"A running program keeps its {names}, so restart your editor too."
     command = typed(["cudafix", "env", *_subject_flags(context)])
-    return "Open a new terminal", f"{why} For the PowerShell that is open now: {command} | Invoke-Expression"
+    return "Open a new terminal", f"{why} For the PowerShell that is open now: `{command} | Invoke-Expression`"
 
 
 def _subject_flags(context: CheckContext) -> list[str]:

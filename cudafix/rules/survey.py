@@ -88,7 +88,9 @@ def effect_of(
         return "none"
     old, new = _errors(before.findings), _errors((*dropped, *after.findings))
     if new - old or context.snapshot.driver.stated == "none":
-        return "breaks"
+        stopped = {workload for _, workload in old if workload}
+        fails_already = all(each.name in stopped or each.on_top_of in stopped for each in on_gpu)
+        return "still-fails" if fails_already else "breaks"
     if any(fault in _OF_A_DRIVER for fault, _ in new):
         return "still-fails"
     names = {workload.package or workload.name for workload in on_gpu if not workload.on_top_of}

@@ -25,9 +25,9 @@ CHANNEL_REASONS = {
     "installed": "It uses the CUDA toolkit that is already installed.",
     "wheels": "CUDA comes as NVIDIA's wheels, which touch nothing outside the environment.",
     "conda": "CUDA comes from conda-forge, which touches nothing outside the environment.",
-    "repository": "It uses the toolkit installed above.",
-    "archives": "It uses the toolkit unpacked above.",
-    "installer": "It uses the toolkit installed above.",
+    "repository": "The toolkit is installed in a step of its own.",
+    "archives": "The toolkit is unpacked in a step of its own.",
+    "installer": "The toolkit is installed in a step of its own.",
 }
 
 

@@ -5,7 +5,7 @@ A page does its own wrapping, because rich's would break a path or a command tha
 
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from cudafix.model.patterns import regex
@@ -13,7 +13,12 @@ from cudafix.model.secrets import redact
 
 _CONTROLS = regex("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _WINDOWS_FOLDERS = regex(r"\b[A-Za-z]:\\(?:[^\\:,;]{1,40}\\)+")  # their names have spaces
-_COMMAND = regex("`[^`]+`")
+_QUOTED = regex("`[^`]+`")
+# It starts with a program and its quotes are paired, unlike what stands between two of a linker's `names'.
+_COMMAND = regex(r"""`[\w./~=-]+ (?:[^`'"]|'[^`']*'|"[^`"]*")+`""")
+_SHELL_WORD = regex(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|\S)+""")
+_FLAG = regex(r"--?[\w-]+")
+_HANGING = " " * 4
 _UNBREAKABLE_SPACE = "\0"  # only while wrapping; `printable` leaves none in the text
 _NARROWEST = 20
 
@@ -49,6 +54,18 @@ def _escape(found: re.Match[str]) -> str:
     return f"\\u{code:04x}"
 
 
+def _continued(words: list[str], width: int) -> list[str]:
+    """Return a command's words as lines, each but the last ending in a backslash."""
+    lines = words[:1]
+    for word in words[1:]:
+        if len(f"{lines[-1]} {word} \\") <= width:
+            lines[-1] += f" {word}"
+        else:
+            lines[-1] += " \\"
+            lines.append(_HANGING + word)
+    return lines
+
+
 @dataclass
 class Page:
     """Lines of output, wrapped, coloured and redacted as they are added."""
@@ -59,6 +76,7 @@ class Page:
     home: str = ""  # shown as ~ in prose, and never in commands
     for_windows: bool = False  # commands are PowerShell's, and root is an administrator
     secrets: Sequence[str] = ()  # values to hide, beside those that `redact` recognises
+    complete: Callable[[str], str] = str  # gives the commands that prose quotes the flags that chose the machine
     lines: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
@@ -116,32 +134,50 @@ class Page:
         self.lines.append(" " * indent + self._styled(printable(text), "command"))
 
     def command(self, words: list[str], indent: int) -> None:
-        """Add a command of quoted words, broken with backslashes so that its lines can still be pasted."""
-        line, margin = "$", indent
-        for word in words:
-            fits = margin + len(f"{line} {word} \\") <= self.width
-            if fits or len(line) <= 1:
-                line += f" {word}"
+        """Add a command of quoted words after a prompt, broken with backslashes so that it can still be pasted."""
+        first, *rest = words
+        self._exact_lines(_continued([f"$ {first}", *rest], self.width - indent), indent)
+
+    def command_line(self, command: str, indent: int) -> None:
+        """Add a command that is quoted already, broken in the same way."""
+        self._exact_lines(self._command_lines(command, self.width - indent), indent)
+
+    def _exact_lines(self, lines: list[str], indent: int) -> None:
+        for line in lines:
+            text = line.lstrip(" ")
+            self.exact(text, indent + len(line) - len(text))
+
+    def _command_lines(self, command: str, width: int) -> list[str]:
+        """Break a command between its words. On Windows it stays whole: cmd and PowerShell continue lines apart."""
+        if self.for_windows or len(command) <= width:
+            return [command]
+        words: list[str] = []
+        for word in _SHELL_WORD.findall(command):
+            follows_a_flag = words and _FLAG.fullmatch(words[-1]) and not word.startswith("-")
+            if follows_a_flag and len(f"{_HANGING}{words[-1]} {word} \\") <= width:
+                words[-1] += f" {word}"
             else:
-                self.exact(f"{line} \\", margin)
-                line, margin = word, indent + 4
-        self.exact(line, margin)
+                words.append(word)
+        return _continued(words, width)
 
     def _wrap(self, text: str, width: int) -> list[str]:
-        """Break text into lines, but never inside a path, nor inside a command that fits on one line."""
+        """Break text into lines, but never inside a path, nor so that a quoted command cannot be pasted."""
         width = max(width, _NARROWEST)
 
         def kept_whole(found: re.Match[str]) -> str:
             return found[0].replace(" ", _UNBREAKABLE_SPACE)
 
-        def kept_whole_if_it_fits(found: re.Match[str]) -> str:
-            return kept_whole(found) if len(found[0]) < width - 2 else found[0]
+        def kept_whole_unless_prose(found: re.Match[str]) -> str:
+            return kept_whole(found) if len(found[0]) < width - 2 or _COMMAND.fullmatch(found[0]) else found[0]
 
-        text = printable(self.with_tilde(redact(text, self.secrets)))
+        text = printable(self.with_tilde(redact(self.complete(text), self.secrets)))
         text = _WINDOWS_FOLDERS.sub(kept_whole, text)
-        text = _COMMAND.sub(kept_whole_if_it_fits, text)
-        lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
-        return [line.replace(_UNBREAKABLE_SPACE, " ") for line in lines] or [""]
+        text = _QUOTED.sub(kept_whole_unless_prose, text)
+        lines = []
+        for wrapped in textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False):
+            line = wrapped.replace(_UNBREAKABLE_SPACE, " ")
+            lines += self._command_lines(line, width) if _COMMAND.search(line) else [line]
+        return lines or [""]
 
     def with_tilde(self, text: str) -> str:
         """Write the home folder as ~, except in a sentence with a command, where quotes would keep it from working."""

@@ -13,9 +13,16 @@ from cudafix.actions.variables import ChangeVariables
 from cudafix.model.package_managers import MANAGERS, SystemManager
 from cudafix.model.powershell import typed
 from cudafix.model.preview import TransactionPreview
+from cudafix.model.request import Request
 from cudafix.model.secrets import redact_arguments
 from cudafix.model.wording import count, size
+from cudafix.rules.context import CheckContext
 from cudafix.ui.page import Page
+
+
+def is_for_windows(request: Request, context: CheckContext | None) -> bool:
+    """Return whether a plan's steps are Windows'. `context` is None for a machine that --os describes."""
+    return bool(context.snapshot.windows) if context else request.os.lower().startswith("win")
 
 
 def show_stack(page: Page, plan: Plan) -> None:

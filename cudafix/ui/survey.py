@@ -74,6 +74,8 @@ def _verdict(survey: Survey, row: Surveyed) -> tuple[str, str]:
     """Return a row's mark and its words. A tick needs packages that were judged in full, on a sound machine."""
     if row.driver_change == "breaks":
         return "error", "would break" if survey.present_driver else "would fail"
+    if row.driver_change == "still-fails":
+        return "error", "fails already"
     found = tally(row.diagnosis)
     if found:
         return "error" if row.diagnosis.count("error") else "warning", found

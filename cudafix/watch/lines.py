@@ -23,6 +23,23 @@ def line_of(sample: Sample) -> str:
     return printable(f"[watch {timestamp}] {' | '.join(parts)}")
 
 
+def folded(line: str, width: int) -> str:
+    """Give each GPU, the host and the job a line of their own, and break those between readings."""
+    if len(line) <= width:
+        return line
+    stamp, _, readings = line.partition("] ")
+    lines: list[str] = []
+    for part in readings.split(" | "):
+        first, *rest = part.split("  ")
+        lines.append(f"  {first}" if lines else f"{stamp}] {first}")
+        for reading in rest:
+            if len(f"{lines[-1]}  {reading}") <= width:
+                lines[-1] += f"  {reading}"
+            else:
+                lines.append(f"    {reading}")
+    return "\n".join(lines)
+
+
 def _gpu_part(gpu: GpuReading) -> str:
     if gpu.error:
         return f"GPU {gpu.index}: {gpu.error}"
@@ -30,11 +47,15 @@ def _gpu_part(gpu: GpuReading) -> str:
 
 
 class Lines:
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self, stream: TextIO, width: int) -> None:
         self._stream = stream
+        self._width = width
 
     def show(self, sample: Sample, row: Row) -> None:
-        self._stream.write(line_of(sample) + "\n")
+        line = line_of(sample)
+        if self._stream.isatty():  # a log keeps one line for each sample
+            line = folded(line, self._width)
+        self._stream.write(line + "\n")
         self._stream.flush()
 
     def clear(self) -> None:

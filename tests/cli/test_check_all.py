@@ -82,7 +82,7 @@ def test_the_suggested_command_shows_the_fix(server):
     server.remove(f"{NEW}/lib/python3.10/site-packages/nvidia/cublas/lib/libcublas.so.12")
     result = server.run("check", "--all")
     assert (result.status, ticked(result)) == (1, [OLD])
-    assert "nvidia-cublas-cu12" in cudafix(*shlex.split(result.out.splitlines()[-1])[1:]).out
+    assert "nvidia-cublas-cu12" in cudafix(*result.last_command[1:]).out
 
 
 def test_a_fault_of_the_driver_is_shown_once_and_nothing_is_ticked(server):
@@ -109,6 +109,17 @@ def test_what_fails_already_is_not_blamed_on_the_new_driver(machine):
     machine.flags = []
     assert changes(machine, "510.108.03") == {NEW: "still-fails"}
     assert changes(machine, "580.95.05") == {NEW: "mends"}
+    assert changes(machine, "none") == {NEW: "still-fails"}
+    result = machine.run("check", "--all", "--driver", "none")
+    assert result.status == 1 and "fails already" in result.out and "✓" not in result.out
+    assert "driver.too-old" in cudafix(*result.last_command[1:]).out
+
+
+def test_a_driver_breaks_an_environment_only_if_something_in_it_works(unlinked_cudnn):
+    unlinked_cudnn.flags = []
+    assert changes(unlinked_cudnn, "418.87.01") == {"/srv/env": "still-fails"}
+    unlinked_cudnn.torch()
+    assert changes(unlinked_cudnn, "none") == {"/srv/env": "breaks"}
 
 
 def test_a_driver_that_drops_the_gpu_breaks_everyone(server):

@@ -1,5 +1,6 @@
 import os
 import pty
+import re
 import subprocess
 
 import pytest
@@ -13,6 +14,7 @@ def test_a_check_fits_80_columns_and_ends_in_the_next_command(tensorflow_machine
     tensorflow_machine.flatten(f"{tensorflow_machine.lib}/libcudnn.so.8")
     said = [tensorflow_machine.run(command, "--only", "li*").out for command in ("check", "plan")]
     stack_onwards = said[0][said[0].index("GPU ") :].replace(str(tensorflow_machine.root), "/mnt")
+    stack_onwards = re.sub(r"\\\n +", "", stack_onwards)  # where a command breaks depends on the root's path
     assert stack_onwards == snapshot
     assert all(len(line) <= 80 or "/root" in line for text in said for line in text.splitlines())
 

@@ -1,7 +1,5 @@
 """What a newcomer is told: each message is true of their machine, and leads to a command that works."""
 
-import shlex
-
 import pytest
 from markdown_it import MarkdownIt
 
@@ -51,7 +49,7 @@ def status_of(machine):
 
 @pytest.mark.parametrize("words", [["history"], ["undo", "--dry-run"]])
 def test_the_suggested_undo_is_of_the_same_system(relinked_machine, words):
-    _, *suggested = shlex.split(relinked_machine.run(*words).out.splitlines()[-1])
+    _, *suggested = relinked_machine.run(*words).last_command
     assert suggested[-2:] == ["--root", str(relinked_machine.root)]
     assert cudafix(*suggested, "--yes").status == 0
     assert status_of(relinked_machine) == "undone"
@@ -69,7 +67,7 @@ def test_undo_with_no_sudo_leaves_roots_part_to_root(relinked_machine, monkeypat
     run.record(Elevated())
     monkeypatch.setattr(running, "through_sudo", lambda *_: pytest.fail("sudo was called"))
     result = relinked_machine.run("undo", "--yes", "--no-sudo")
-    assert result.status == 1 and f"As root, run: cudafix undo {run.id}" in result.words
+    assert result.status == 1 and f"As root, run: `cudafix undo {run.id}" in result.words
     assert status_of(relinked_machine) == "partly undone"
 
 
@@ -90,6 +88,7 @@ def test_a_stated_driver_that_cudafix_does_not_know_is_remarked_on(machine):
     assert "newest that cudafix knows" in machine.run("check", "--driver", "999").words
     assert "newest that cudafix knows" not in machine.run("check", "--driver", "535").words
     assert "but a CUDA version" in machine.run("check", "--driver", "12.2").words
+    assert "53.5 is not a driver version. " in machine.run("check", "--driver", "53.5").words
 
 
 def test_a_library_that_nothing_asks_for_ends_in_a_next_step(torch_machine):

@@ -67,7 +67,7 @@ def test_every_command_in_a_message_is_real():
 
 def follow(result):
     """Run the command that an output ends in, as it is pasted, and agree to it."""
-    program, *words = shlex.split(result.out.splitlines()[-1])
+    program, *words = result.last_command
     assert program == "cudafix", result.out
     if words[0] in ("repair", "apply", "undo") and "--dry-run" not in words:
         words.append("--yes")

@@ -59,6 +59,7 @@ def test_a_folder_goes_with_its_link_and_its_place_in_the_cache_and_undo_is_exac
     assert done.status == 0 and "This frees 3." in done.words and "CUDA 12.4 is not installed" in done.words, done.words
     assert os.readlink(two_toolkits / "/usr/local/cuda") == OLD and not (two_toolkits / NEW).exists()
     assert b"libcudart.so.12" not in cache_of(two_toolkits) and two_toolkits.faults() == []
+    assert "remove cuda==12.4 " in two_toolkits.run("history").out
     assert two_toolkits.run("remove", "cuda==12.4", "--yes", "--json").json["run"] is None
     assert two_toolkits.run("undo", "--yes").status == 0
     assert two_toolkits.state() == before

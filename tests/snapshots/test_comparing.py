@@ -40,7 +40,7 @@ def test_diff_shows_the_cause_and_not_where_the_environment_lies(tmp_path, save)
 
     page = cudafix("diff", a, b)
     assert (page.status, "requests" in page.out, "1 other package" in page.out) == (0, False, True)
-    assert f"cudafix check --from {b}" in page.out
+    assert f"cudafix check --from {b}" in page.words
     assert "requests (pip)" in cudafix("diff", a, b, "--all").out
     assert "Nothing that bears on the GPU stack differs" in cudafix("diff", a, a).out
 
@@ -70,7 +70,7 @@ def test_fleet_groups_hosts_and_names_what_it_cannot_read(tensorflow_machine, sa
     assert [(each["file"], each["reason"]) for each in fleet["unreadable"]] == [
         *(("gpu13.json", "is cut short"), ("gpu14.json", "is a broken symlink"), ("pipe", "is not a regular file"))
     ]
-    page = cudafix("fleet", folder).out
+    page = cudafix("fleet", folder).words
     assert "gpu[8-11]" in page
     assert f"cudafix check --from {folder}/gpu12.json.gz" in page
     assert [cudafix("fleet", folder, "--ignore", "link.*", *more).status for more in ([], ["--strict"])] == [0, 1]

@@ -112,7 +112,7 @@ def test_other_hardware_can_be_tried_on_a_snapshot(torch_machine, save):
 
 def test_a_snapshot_leads_to_no_change(dangling_cudnn, save, tmp_path):
     file, plan, before = save(dangling_cudnn), tmp_path / "plan.json", dangling_cudnn.state()
-    assert f"cudafix plan --from {file}" in cudafix("check", "--from", file).out
+    assert f"cudafix plan --from {file}" in cudafix("check", "--from", file).words
     assert "This is advice" in cudafix("plan", "--from", file, "--out", plan).words
     for edited in (plan.read_text(), plan.read_text().replace('"advice_only": true', '"advice_only": false')):
         plan.write_text(edited)

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shlex
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
@@ -28,7 +29,12 @@ class Result(NamedTuple):
     @property
     def words(self):
         """All that was said, whatever the line breaks."""
-        return " ".join(f"{self.out} {self.err}".split())
+        return " ".join(f"{self.out} {self.err}".replace(" \\\n", " ").split())
+
+    @property
+    def last_command(self):
+        """The words of the command that the output ends in, as a shell reads them."""
+        return shlex.split(self.out.replace("\\\n", "").splitlines()[-1])
 
 
 def cudafix(*words):

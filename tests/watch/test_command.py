@@ -1,6 +1,7 @@
 """The command: its job, its files and its views."""
 
 import csv
+import io
 import os
 import re
 import signal
@@ -9,6 +10,7 @@ import subprocess
 import pytest
 
 from cudafix.watch.dashboard import dashboard
+from cudafix.watch.lines import Lines
 from cudafix.watch.rows import History, row_of
 from cudafix.watch.samples import Card
 from tests.support.commands import COMMAND, cudafix, cudafix_child
@@ -66,6 +68,17 @@ def test_plain_lines_say_at_once_that_there_is_no_gpu_and_the_report_names_a_kil
     nvml.set({"init": 9})
     result = cudafix_child(*QUICKLY, "--", "sh", "-c", "sleep 0.5; kill -9 $$")
     assert "] no GPU readings |" in result.err and "killed by SIGKILL" in result.words
+
+
+def test_a_plain_line_fits_a_terminal_and_stays_one_line_in_a_log():
+    (sample,) = phase(1)
+    log, terminal = io.StringIO(), io.StringIO()
+    terminal.isatty = lambda: True
+    for stream in (log, terminal):
+        Lines(stream, 80).show(sample, None)
+    assert log.getvalue().count("\n") == 1
+    assert max(map(len, terminal.getvalue().splitlines())) <= 80
+    assert terminal.getvalue().split() == log.getvalue().replace("|", "").split()
 
 
 def test_a_full_disk_is_reported_after_the_verdict(nvml):

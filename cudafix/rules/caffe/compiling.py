@@ -1,5 +1,6 @@
 """Report what would stop the next build of a Caffe tree, apart from the toolkit and cuDNN."""
 
+import shlex
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -23,8 +24,7 @@ def compiling_findings(context: CheckContext) -> Iterator[Finding | Skip]:
     if caffe and caffe.inputs:
         yield from _findings(context, caffe, caffe.inputs)
     elif caffe and caffe.has_makefile and not (caffe.config or caffe.binary or is_unreadable):
-        reason = f"{caffe.folder} is not configured. `cudafix install caffe` with this --caffe does that"
-        yield Skip("caffe.misconfigured", reason)
+        yield Skip("caffe.misconfigured", f"{caffe.folder} is not configured. {_install_in(caffe)} does that")
 
 
 def _findings(context: CheckContext, caffe: Caffe, inputs: CaffeInputs) -> Iterator[Finding | Skip]:
@@ -44,7 +44,7 @@ def _findings(context: CheckContext, caffe: Caffe, inputs: CaffeInputs) -> Itera
             subject=caffe.config.path if caffe.config and fault in (SETTINGS, PYTHON) else caffe.folder,
             evidence=tuple(obstacle.evidence for obstacle in own),
             values={"libraries": listing(dict.fromkeys(obstacle.title for obstacle in own))},
-            advice=_advice_for_info(fault == PYTHON) if severity == "info" else "",
+            advice=_advice_for_info(caffe, fault == PYTHON) if severity == "info" else "",
             workloads=("caffe",) if severity == "error" else (),
             detail=Unbuilt(),
         )
@@ -75,7 +75,11 @@ def _python_severity(inputs: CaffeInputs, is_stopped: bool) -> Severity:
     return "warning" if is_wanted and not inputs.was_built else "info"
 
 
-def _advice_for_info(is_of_python: bool) -> str:
+def _install_in(caffe: Caffe) -> str:
+    return f"`cudafix install caffe --caffe {shlex.quote(caffe.folder)}`"
+
+
+def _advice_for_info(caffe: Caffe, is_of_python: bool) -> str:
     if is_of_python:
-        return "Nothing, unless you want pycaffe. `cudafix install caffe` with this --caffe builds it."
+        return f"Nothing, unless you want pycaffe. {_install_in(caffe)} builds it."
     return "Nothing while you use what is built. After `make clean`, `cudafix repair` mends this."
