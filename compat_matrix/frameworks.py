@@ -115,11 +115,14 @@ class FrameworkTables(Tables):
 
     @cached_property
     def _wheels(self) -> dict[tuple[str, str], list[Wheel]]:
-        wheels: dict[tuple[str, str], list[Wheel]] = {}
-        for wheel in sorted(self.rows(Wheel), key=lambda row: numbers(row.version)):
-            wheels.setdefault((wheel.project, wheel.platform), []).append(wheel)
-        return wheels
+        """The answers of `wheels` so far."""
+        return {}
 
     def wheels(self, project: str, platform: str = "linux-x86_64") -> list[Wheel]:
         """Return the project's releases on PyPI, oldest first."""
-        return self._wheels.get((project, platform), [])
+        key = project, platform
+        if key not in self._wheels:
+            candidates = self.rows_that_may_hold(Wheel, f"{project},")
+            rows = [row for row in candidates if (row.project, row.platform) == key]
+            self._wheels[key] = sorted(rows, key=lambda row: numbers(row.version))
+        return self._wheels[key]

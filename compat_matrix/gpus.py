@@ -57,24 +57,23 @@ class GpuTables(Tables):
             source=tuple(dict.fromkeys((*device_sources, *chip.source))),
         )
 
-    @cached_property
-    def _names(self) -> list[tuple[str, str, PciDevice | None]]:
-        """Each name, with its chip and its device."""
+    def _names(self, holding: str = "") -> list[tuple[str, str, PciDevice | None]]:
+        """Return each name that holds a text, with its chip and its device."""
         names: list[tuple[str, str, PciDevice | None]] = []
         for chip in self.rows(Chip):
             if chip.board:
                 names.append((chip.board, chip.chip, None))
-        for device in self.rows(PciDevice):
+        for device in self.rows_that_may_hold(PciDevice, holding):
             for name in (device.name, *device.aliases.split("|")):
                 if name:
                     names.append((name, device.chip, device))
-        return names
+        return [(name, chip, device) for name, chip, device in names if holding in name]
 
     def gpu_by_pci_id(self, pci_id: str) -> GpuModel | None:
         found = _PCI_ID.fullmatch(pci_id.strip().lower())
         if not found:
             return None
-        for device in self.rows(PciDevice):
+        for device in self.rows_that_may_hold(PciDevice, found[1]):
             if device.pci_id == found[1]:
                 return self._model(device.chip, device.name or device.aliases.split("|")[0], device)
         return None
@@ -129,9 +128,7 @@ class GpuTables(Tables):
         # Splitting every name into words is slow, and only one that holds the same digits can match.
         digits = max(re.findall(r"\d+", " ".join(wanted)), key=len, default="")
         found = []
-        for name, chip, device in self._names:
-            if digits not in name:
-                continue
+        for name, chip, device in self._names(digits):
             words = _words(name)
             if wanted <= words:
                 found.append((len(words - wanted), self._model(chip, name, device)))
@@ -147,6 +144,6 @@ class GpuTables(Tables):
     def gpu_names_like(self, text: str) -> list[str]:
         from difflib import get_close_matches
 
-        names = {name.lower().removeprefix("geforce "): name for name, _, _ in self._names}
+        names = {name.lower().removeprefix("geforce "): name for name, _, _ in self._names()}
         wanted = re.sub(r"^(nvidia )?(geforce )?", "", text.lower())
         return [names[name] for name in get_close_matches(wanted, names, n=3, cutoff=0.7)]

@@ -6,7 +6,7 @@ import pytest
 import compat_matrix
 from compat_matrix import coverage
 from compat_matrix.invariants import violations
-from compat_matrix.rows import PciDevice
+from compat_matrix.rows import PciDevice, Wheel
 
 MATRIX = compat_matrix.load()
 
@@ -161,3 +161,14 @@ def test_every_listed_name_finds_its_own_capability():
     for device in MATRIX.rows(PciDevice)[::7]:
         model = MATRIX.gpu_by_pci_id(device.pci_id)
         assert model.sm in {gpu.sm for gpu in MATRIX.gpus_named(model.name)}, model
+
+
+def test_reading_part_of_a_table_finds_what_reading_all_of_it_does():
+    whole = compat_matrix.Matrix()
+    projects = {wheel.project for wheel in whole.rows(Wheel)}
+    devices = whole.rows(PciDevice)[::100]
+    for project in projects:
+        assert compat_matrix.Matrix().wheels(project) == whole.wheels(project)
+    for device in devices:
+        assert compat_matrix.Matrix().gpu_by_pci_id(device.pci_id) == whole.gpu_by_pci_id(device.pci_id)
+        assert compat_matrix.Matrix().gpus_named(device.name) == whole.gpus_named(device.name)
