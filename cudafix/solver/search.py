@@ -1,8 +1,7 @@
-"""Search for builds that agree with the machine and with each other."""
+"""List the builds that suit the request and the machine, in order of preference, and find the best stack of them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,15 +13,15 @@ from cudafix.frameworks.companions import is_withdrawn, paired_release
 from cudafix.frameworks.names import COMPANIONS, FRAMEWORKS, has_trait
 from cudafix.model.requirements import Bound
 from cudafix.model.versions import major, numbers, series
+from cudafix.solver.backtracking import Backtracker, Stack
 from cudafix.solver.bounds import clashing_bounds
 from cudafix.solver.builds import builds_of
 from cudafix.solver.dependents import broken_by, dependents_bounds
 from cudafix.solver.drivers import choose_driver, drives_every_gpu
-from cudafix.solver.libraries import channel_has_cuda, choose_libraries, needs_compiler
-from cudafix.solver.offers import PYTHONS
-from cudafix.solver.packages import Base, PackageSearch
+from cudafix.solver.libraries import needs_compiler
+from cudafix.solver.packages import PackageSearch
 from cudafix.solver.request import USUAL_PYTHON, StackRequest
-from cudafix.solver.solution import DriverChoice, Libraries, Pick, Solution
+from cudafix.solver.solution import DriverChoice, Libraries, Solution
 from cudafix.solver.target import Environment, Installed, Target
 
 _ANOTHER_MAJOR = 100  # as a distance in minor releases, further than any within one major
@@ -125,12 +124,7 @@ class Search(Struct, frozen=True, dict=True):
             choices[name] = [build for build in candidates if not broken_by(build, bounds, self.request, self.matrix)]
         kept = self._bystanders(environment)
         choices |= {build.framework: [build] for build in kept}
-        runnable = tuple(sorted(cudas, key=numbers))
-        stacks = (
-            _Backtracker(self, packages, lead, list(narrowed.values()), runnable).first((), frozenset(cudas), None)
-            for lead, narrowed in _led_choices(choices, packages)
-        )
-        found = next(filter(None, stacks), None)
+        found = self._first_stack(choices, packages, cudas)
         if found is None:
             return None
         builds, libraries, pythons, picks = found
@@ -146,6 +140,22 @@ class Search(Struct, frozen=True, dict=True):
             packages=picks,
             kept=tuple(build.framework for build in kept),
         )
+
+    def _first_stack(self, choices: dict[str, list[Build]], packages: PackageSearch, cudas: list[str]) -> Stack | None:
+        for lead, narrowed in _led_choices(choices, packages):
+            backtracker = Backtracker(
+                request=self.request,
+                target=self.target,
+                matrix=self.matrix,
+                admits_python=self.admits_python,
+                packages=packages,
+                lead=lead,
+                choices=list(narrowed.values()),
+                cudas=tuple(sorted(cudas, key=numbers)),
+            )
+            if stack := backtracker.first((), frozenset(cudas), None):
+                return stack
+        return None
 
     def package_search(self, environment: Environment | None, *, keep_driver: bool) -> PackageSearch:
         target = self.target if keep_driver else replace(self.target, driver="")
@@ -325,19 +335,6 @@ def _closest_first(builds: list[Build], version: str) -> list[Build]:
     return sorted(builds, key=distance)
 
 
-def _demands(build: Build) -> tuple[object, ...]:
-    """Return all that a build asks of the rest of a stack, besides its CUDAs and Pythons."""
-    return build.cudnn, build.extra_cudnn, build.uses_wheels, build.allows_installer, build.bounds, build.variant
-
-
-def _can_coexist(builds: Sequence[Build]) -> bool:
-    """Whether builds agree on cuDNN's major version, and on the packages that they bound."""
-    cudnn_majors = {major(build.cudnn) for build in builds if build.cudnn and not build.cudnn_max}
-    if len(cudnn_majors) > 1:
-        return False
-    return not clashing_bounds(bound for build in builds for bound in build.bounds)
-
-
 def _led_choices(
     choices: dict[str, list[Build]], packages: PackageSearch
 ) -> Iterator[tuple[PackageRelease | None, dict[str, list[Build]]]]:
@@ -354,80 +351,3 @@ def _led_choices(
         for release, suitable in packages.torch_choices(builds):
             suitable.sort(key=lambda torch: not is_installed(torch, installed))
             yield release, {**choices, "torch": suitable}
-
-
-class _Stack(NamedTuple):
-    builds: tuple[Build, ...]
-    libraries: Libraries
-    pythons: frozenset[str] | None
-    packages: tuple[Pick, ...] = ()
-
-
-class _Backtracker(Struct):
-    """A depth-first search, whose first stack is the best. Builds with the same needs are tried only once."""
-
-    search: Search
-    packages: PackageSearch
-    lead: PackageRelease | None
-    choices: list[list[Build]]
-    cudas: tuple[str, ...]  # all that the machine runs, oldest first
-    dead_ends: set[object] = set()
-
-    def first(self, builds: tuple[Build, ...], cudas: frozenset[str], pythons: frozenset[str] | None) -> _Stack | None:
-        """Complete a partial stack, whose builds share these CUDAs and Pythons. None for `pythons` allows any."""
-        # To the packages, each release of PyTorch is another.
-        torch = [build.version for build in builds if build.framework == "torch" and self.packages.names]
-        needs = (*map(_demands, builds), *torch)
-        if (needs, cudas, pythons) in self.dead_ends:
-            return None
-        self.dead_ends.add((needs, cudas, pythons))
-        if len(builds) == len(self.choices):
-            return self._with_packages(builds, sorted(cudas, key=numbers), pythons)
-        for build in self.choices[len(builds)]:
-            shared_cudas = cudas.intersection(build.cudas)
-            if not shared_cudas or not _can_coexist((*builds, build)):
-                continue
-            shared_pythons = self._pythons(build, pythons)
-            if shared_pythons == frozenset():
-                continue
-            found = self.first((*builds, build), shared_cudas, shared_pythons)
-            if found:
-                return found
-        return None
-
-    def _with_packages(
-        self, builds: tuple[Build, ...], cudas: list[str], pythons: frozenset[str] | None
-    ) -> _Stack | None:
-        if not self.packages.names and (builds or not self.search.request.gpu_packages):
-            libraries = self._libraries(builds, cudas)
-            return _Stack(builds, libraries, pythons) if libraries else None
-        if pythons is None:
-            pythons = self._allowed(PYTHONS)
-        for cuda_major in sorted(set(map(major, cudas)), reverse=True):
-            libraries = self._libraries(builds, [cuda for cuda in cudas if major(cuda) == cuda_major])
-            if libraries is None or not pythons:
-                continue
-            base = Base(builds=builds, libraries=libraries, cudas=self.cudas)
-            found = self.packages.complete(base, pythons, self.lead)
-            if found:
-                return _Stack(builds, libraries, found[1], found[0])
-        return None
-
-    def _libraries(self, builds: tuple[Build, ...], cudas: list[str]) -> Libraries | None:
-        request, target, matrix = self.search.request, self.search.target, self.search.matrix
-        if builds or request.names_toolkit:
-            return choose_libraries(builds, cudas, request, self.packages.environment, target, matrix)
-        in_wheels = [cuda for cuda in cudas if channel_has_cuda("wheels", cuda, target, matrix)]
-        return Libraries(in_wheels[-1], "", "wheels") if in_wheels else None
-
-    def _pythons(self, build: Build, so_far: frozenset[str] | None) -> frozenset[str] | None:
-        if not build.pythons:
-            return so_far
-        if so_far is not None:
-            return so_far.intersection(build.pythons)
-        return self._allowed(build.pythons)
-
-    def _allowed(self, pythons: Sequence[str]) -> frozenset[str]:
-        environment = self.packages.environment
-        allowed = (python for python in pythons if not environment or python == environment.python)
-        return frozenset(filter(self.search.admits_python, allowed))
