@@ -86,14 +86,9 @@ class LinuxProbes:
         except Unknown as error:
             snapshot.skipped.append(Skip("toolkit.headers-missing", str(error)))
 
-    def _has_sign_of_caffe(self) -> bool:
-        """Tell whether anything leads to a Caffe. Most machines have none, and are spared the import of its readers."""
-        python = self.snapshot.python.value
-        in_environment = python is not None and self._host.exists(f"{python.prefix}/bin/caffe")
-        return bool(self._host.variables.get("CAFFE_ROOT") or in_environment or self._host.which("caffe"))
-
     def caffe(self, asked: str, program: str) -> None:
-        if not asked and not self._has_sign_of_caffe():
+        places = [] if asked else self._places_of_caffe()
+        if not asked and not places:  # most machines, which are spared the import of its readers
             return
         from cudafix.frameworks.caffe.config import TreeContext
         from cudafix.frameworks.caffe.linux import read_caffe
@@ -101,7 +96,7 @@ class LinuxProbes:
         recorded = Files(self.snapshot.files, self._host.disk)
         context = TreeContext(self._host, self._matrix, recorded, self._nvcc_in, self._compiler_named)
         try:
-            read_caffe(context, self.snapshot, asked)
+            read_caffe(context, self.snapshot, asked, places)
         except Unknown as error:
             self.snapshot.skipped.append(Skip("caffe.gpu-build-without-gpu", str(error)))
 
@@ -112,6 +107,14 @@ class LinuxProbes:
 
     def other_environments(self) -> list[OtherEnvironment]:
         return probe_other_environments(self._host, self.snapshot.python.value)
+
+    def _places_of_caffe(self) -> list[str]:
+        """Return the paths that may lead to a Caffe: CAFFE_ROOT, the environment's program, and the one on PATH."""
+        host, python = self._host, self.snapshot.python.value
+        places = [host.variables.get("CAFFE_ROOT", "")]
+        if python and python.kind != "system" and host.exists(f"{python.prefix}/bin/caffe"):
+            places.append(f"{python.prefix}/bin/caffe")
+        return [place for place in (*places, *host.which("caffe")[:1]) if place]
 
     def _use_loader_of(self, program: str) -> None:
         system = self.snapshot.system

@@ -3,6 +3,7 @@
 import glob
 import posixpath
 import re
+from collections.abc import Sequence
 
 from cudafix.frameworks.caffe.config import (
     TreeContext,
@@ -25,10 +26,12 @@ _PROGRAMS = ("tools/caffe", "bin/caffe")
 _CUDNN_8_GUARD = r"CUDNN_VERSION_MIN\(\s*8|CUDNN_MAJOR\s*(>=?|<)\s*[78]|CUDNN_VERSION\s*(>=|<)\s*8\d{3}"
 
 
-def read_caffe(context: TreeContext, snapshot: Snapshot, asked: str) -> None:
-    """Add Caffe to the snapshot. A build for the GPU becomes a workload too, so that the loader's checks cover it."""
-    python = snapshot.python.value
-    folder = _locate(context.reader, asked, python.prefix if python and python.kind != "system" else "")
+def read_caffe(context: TreeContext, snapshot: Snapshot, asked: str, places: Sequence[str]) -> None:
+    """Add to the snapshot the Caffe that was asked for, or else the first that one of the places leads to.
+
+    A build for the GPU becomes a workload too, so that the loader's checks cover it.
+    """
+    folder = _locate(context.reader, asked, places)
     if not folder:
         return
     caffe = _identify(context.reader, folder)
@@ -68,16 +71,15 @@ def _read_binaries(context: TreeContext, caffe: Caffe) -> list[Workload]:
     return [Workload(name="caffe", title="Caffe", location=path, program=program, openings=calls, cuda=cuda)]
 
 
-def _locate(reader: Reader, asked: str, environment: str) -> str:
+def _locate(reader: Reader, asked: str, places: Sequence[str]) -> str:
     if asked:
         folder = _tree_around(reader, asked)
         if not folder:
             hint = "Give the folder that holds Caffe's Makefile or CMakeLists.txt, or the one that it is installed in."
             raise UsageError(f"There is no Caffe in {asked}.", hint)
         return folder
-    in_environment = f"{environment}/bin/caffe" if environment else ""
-    for place in (reader.variables.get("CAFFE_ROOT"), in_environment, *reader.which("caffe")[:1]):
-        folder = _tree_around(reader, place) if place else ""
+    for place in places:
+        folder = _tree_around(reader, place)
         if folder:
             return folder
     return ""
