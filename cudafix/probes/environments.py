@@ -1,4 +1,7 @@
-"""Find Jupyter's kernels, and other Python environments to suggest when the judged one holds no framework."""
+"""Find Jupyter's kernels, and other Python environments to suggest when the judged one holds no framework.
+
+A plain `check` runs this, so it looks only in the usual places. discovery.py walks whole homes, for `check --all`.
+"""
 
 import glob
 import os
