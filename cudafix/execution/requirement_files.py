@@ -10,14 +10,18 @@ from cudafix.host.machine import require_answer
 from cudafix.model.errors import StepFailed, UsageError
 from cudafix.model.requirements import PipOptions
 from cudafix.projects.contents import Contents
+from cudafix.projects.options import InstallerOptions
 from cudafix.projects.project import Project, project_of
 from cudafix.projects.specs import Spec
 
 
 def read_contents(paths: Sequence[str], root: str) -> Contents:
+    disk = _Disk(root)
+    if not paths:
+        return Contents(InstallerOptions(os.environ, disk.locate))
     from cudafix.projects.files import read_files  # every format's reader, which a plan of SPECs does not need
 
-    return read_files(paths, _Disk(root), os.environ)
+    return read_files(paths, disk, os.environ)
 
 
 def read_project(paths: Sequence[str], asked: Sequence[Spec], root: str) -> Project:

@@ -1,6 +1,7 @@
 """Turn a request into a plan: a repair, or the steps to a stack."""
 
 import os
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from cudafix.model.errors import UsageError
 from cudafix.model.findings import Selection
 from cudafix.model.notes import Note
 from cudafix.model.request import Request
-from cudafix.model.snapshot import UNREACHABLE
+from cudafix.model.snapshot import UNREACHABLE, Skip
 from cudafix.pipeline import inspection
 from cudafix.planning.driver_guard import guard_described_driver, guard_driver
 from cudafix.planning.host_adaptation import from_folder
@@ -22,8 +23,8 @@ from cudafix.planning.mirror import from_mirror
 from cudafix.planning.sources import is_listed
 from cudafix.planning.stacks import new_environment_of, ready_to_execute
 from cudafix.rules.context import CheckContext
-from cudafix.rules.engine import diagnose
-from cudafix.rules.unreachable import doubt_about
+from cudafix.rules.engine import diagnose, may_find
+from cudafix.rules.unreachable import doubt_about, unreachable_skips
 
 if TYPE_CHECKING:
     from compat_matrix import Matrix
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 # The faults that no choice of stack fixes.
 _DEAD_GPU = Selection(
     only=("driver.*", "container.*", "wsl.*", "gpu.fell-off-bus", "gpu.switched-off"),
-    ignore=("driver.missing", "driver.too-old", "driver.gpu-unsupported"),
+    ignore=("driver.missing", "driver.too-old", "driver.minor-compatibility", "driver.gpu-unsupported"),
 )
 
 _INTERPRETERS = ("bin/python", "Scripts/python.exe", "python.exe")
@@ -106,7 +107,8 @@ def make_plan(request: Request, context: CheckContext | None) -> Plan:
 
         plan = plan_with_containers(request, context, _plan_stack)
     if context:
-        plan = replace(plan, notes=(*plan.notes, *unchecked_notes(context)))
+        gaps = _unreached_notes(context) if request.is_for_stack and not request.job else unchecked_notes(context)
+        plan = replace(plan, notes=(*plan.notes, *gaps))
         plan = replace(plan, steps=tuple(step for step in plan.steps if not is_listed(step, context.files)))
         plan = replace(plan, steps=guard_driver(plan.steps, context))
     steps = from_mirror(plan.steps, os.environ)
@@ -123,8 +125,16 @@ def make_plan(request: Request, context: CheckContext | None) -> Plan:
 
 def unchecked_notes(context: CheckContext) -> list[Note]:
     """Say what dead mounts kept from being checked."""
-    skips = [skip for skip in diagnose(context).skipped if skip.id == UNREACHABLE]
-    return [Note(f"Skipped {skip.reason}.", "unchecked") for skip in skips]
+    return _notes_on_dead_mounts(diagnose(context).skipped)
+
+
+def _unreached_notes(context: CheckContext) -> list[Note]:
+    """Say what dead mounts hid from the probes and the planner. A stack's plan rests on no more, so no rule is run."""
+    return _notes_on_dead_mounts([*context.snapshot.skipped, *unreachable_skips(context.snapshot)])
+
+
+def _notes_on_dead_mounts(skips: Iterable[Skip]) -> list[Note]:
+    return [Note(f"Skipped {skip.reason}.", "unchecked") for skip in dict.fromkeys(skips) if skip.id == UNREACHABLE]
 
 
 def _plan_stack(request: Request, context: CheckContext | None) -> Plan:
@@ -217,6 +227,8 @@ def _project_and_sources(request: Request) -> "tuple[Project, dict[Source, Build
 
 def _dead_gpu_notes(context: CheckContext) -> list[Note]:
     """Return a warning if the GPU has a fault that installing a stack does not fix."""
+    if not may_find(context, _DEAD_GPU):  # which spares most plans the linking of every library
+        return []
     for finding in diagnose(context, _DEAD_GPU).findings:
         if finding.severity == "error":
             return [Note(f"The GPU does not work now. {finding.summary}: run `cudafix repair` for that first.")]

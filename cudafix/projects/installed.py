@@ -59,9 +59,10 @@ class InstalledSet:
         distribution = self.distributions[owner]
         for name, versions in distribution.depends:
             yield name, versions, ()
+        wanted = ("", normalised(extra))
         for line in distribution.requires:
-            if not extra and re.search(r"\bextra ==", line) and " or " not in line:
-                continue  # most lines are of extras, and parsing is slow
+            if _only_with_extra(line) not in wanted:  # most lines are of other extras, and parsing is slow
+                continue
             requirement = _parsed(line)
             if requirement and self._applies(requirement, extra):
                 yield normalised(requirement.name), str(requirement.specifier), requirement.extras
@@ -71,6 +72,14 @@ class InstalledSet:
             return not requirement.marker or requirement.marker.evaluate({**self._marker_values, "extra": extra})
         except (ValueError, KeyError):
             return False
+
+
+@lru_cache(maxsize=4096)
+def _only_with_extra(line: str) -> str:
+    """Return the extra without which a requirement cannot apply, or "" if its marker does not plainly name one."""
+    outer = re.sub(r"\([^()]*\)", "", line)
+    named = re.search(r"""\bextra == ?["']([\w.-]+)["']""", outer)
+    return normalised(named[1]) if named and not re.search(r"\bor\b", outer) else ""
 
 
 def provider_of(name: str, present: Collection[str]) -> str:

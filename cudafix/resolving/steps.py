@@ -1,6 +1,7 @@
 """Read what a plan's steps ask of the installer, and rewrite them to install exactly a resolved set."""
 
 from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -9,7 +10,9 @@ from cudafix.actions.packages import CondaPackages, PythonPackages
 from cudafix.actions.plan import Plan, PlannedPackage, Step
 from cudafix.frameworks.names import ALIASES, COMPANIONS
 from cudafix.model.requirements import name_of
-from cudafix.resolving.uv import Resolution
+
+if TYPE_CHECKING:
+    from cudafix.resolving.uv import Resolution
 
 _PYTHONS_WITH_THAT_PIP = ("3.9", "3.10", "3.11")
 
@@ -46,7 +49,9 @@ def removed_by(plan: Plan) -> set[str]:
     return names
 
 
-def with_resolution(plan: Plan, resolution: Resolution, staying: Mapping[str, str], left_out: Collection[str]) -> Plan:
+def with_resolution(
+    plan: Plan, resolution: "Resolution", staying: Mapping[str, str], left_out: Collection[str]
+) -> Plan:
     """Return the plan with exact pins in its install steps.
 
     `staying` are the installed versions that it does not remove. `left_out` are for other steps to install.
@@ -101,7 +106,7 @@ def with_current_pip(plan: Plan) -> Plan:
     return plan
 
 
-def for_locking(plan: Plan, resolution: Resolution, staying: Mapping[str, str]) -> Plan:
+def for_locking(plan: Plan, resolution: "Resolution", staying: Mapping[str, str]) -> Plan:
     """Return the plan for a project whose own tool locks the dependencies. Only what the steps pin is certain."""
     pinned = {name_of(line) for line in requirements_of(plan) if "==" in line.partition(";")[0] and "*" not in line}
     coming = {name: pin for name, pin in resolution.items() if name in pinned and pin.version != staying.get(name)}

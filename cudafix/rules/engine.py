@@ -1,5 +1,6 @@
 """Run every rule, and put the findings in the order of cause and effect."""
 
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
@@ -25,6 +26,16 @@ def diagnose(context: CheckContext, selection: Selection = Selection()) -> Diagn
         tuple(finding for finding in whole.findings if selection.admits(finding.id)),
         tuple(skip for skip in whole.skipped if skip.id == UNREACHABLE or selection.admits(skip.id)),
     )
+
+
+def may_find(context: CheckContext, selection: Selection) -> bool:
+    """Tell whether `diagnose` may have a finding for the selection. Only the rules of those faults are run."""
+    for rule in RULES:
+        if rule.applies_to(context) and any(map(selection.admits, rule.ids)):
+            with suppress(Unknown):
+                if any(isinstance(result, Finding) and selection.admits(result.id) for result in rule.judge(context)):
+                    return True
+    return False
 
 
 @cached_per_context

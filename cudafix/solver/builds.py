@@ -21,12 +21,11 @@ def builds_of(framework: str, target: Target, matrix: Matrix) -> tuple[Build, ..
 
 @lru_cache(maxsize=64)  # explaining a conflict solves many near-identical requests
 def _builds(framework: str, target: BuildTarget, matrix: Matrix) -> tuple[Build, ...]:
-    builds = framework_named(framework).builds(target, matrix)
+    builds = tuple(framework_named(framework).builds(target, matrix))
     if framework not in PACKAGED:  # its versions are branches, and already in order
-        return tuple(builds)
-    bounded = []
-    for build in builds:
-        bounds = tuple(pin.requirement for pin in matrix.pins(framework, build.version))
-        bounded.append(replace(build, bounds=bounds))
+        return builds
+    versions = {build.version for build in builds}
+    bounds = {version: tuple(pin.requirement for pin in matrix.pins(framework, version)) for version in versions}
+    bounded = [replace(build, bounds=bounds[build.version]) for build in builds]
     # The sort is stable, so the builds of one version stay in the order in which they were given.
     return tuple(sorted(bounded, key=lambda build: numbers(build.version), reverse=True))

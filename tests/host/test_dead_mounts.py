@@ -133,7 +133,9 @@ def test_a_fault_elsewhere_is_still_repaired(run, tensorflow_machine):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("words", [["plan"], ["repair", "--dry-run"], ["env"], ["why", "libcudnn.so.8"]], ids=str)
+@pytest.mark.parametrize(
+    "words", [["plan"], ["plan", "jax"], ["repair", "--dry-run"], ["env"], ["why", "libcudnn.so.8"]], ids=str
+)
 def test_no_command_passes_over_a_dead_library_folder_in_silence(run, tensorflow_machine, words):
     machine = tensorflow_machine
     machine.ldconfig()

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Iterable
 from functools import cache
 from urllib.parse import unquote
@@ -73,6 +72,8 @@ def _repository_texts(address: str) -> tuple[str, ...] | None:
     folder = unquote(fragment.partition("subdirectory=")[2].partition("&")[0]).strip("/")
     variables = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
     variables["GIT_TERMINAL_PROMPT"] = "0"
+    import tempfile  # which few plans need
+
     with tempfile.TemporaryDirectory(prefix="cudafix-") as clone:
 
         def git(*words: str) -> children.Finished:
