@@ -162,8 +162,11 @@ def is_secret_name(name: str) -> bool:
     words = [word.lower() for word in _WORD.findall(name[-100:])]
     if words[-3:] == ["access", "key", "id"]:
         return True
-    if not words or _HARMLESS_NAME.fullmatch("_".join(words)):
-        return False
+    # In this order, most runs never compile the long pattern.
+    return bool(words) and _sounds_secret(name, words) and not _HARMLESS_NAME.fullmatch("_".join(words))
+
+
+def _sounds_secret(name: str, words: Sequence[str]) -> bool:
     if name.isupper() and _SECRET_VARIABLE.search(name):
         return True
     if words[-1] == "key":
