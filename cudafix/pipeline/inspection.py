@@ -2,15 +2,17 @@
 
 import os
 
+from msgspec.structs import replace
+
 import compat_matrix
 from cudafix.faults import require_known_faults
-from cudafix.host.machine import host_at, no_answer_error, require_answer
+from cudafix.host.machine import Host, host_at, no_answer_error, require_answer
 from cudafix.loader.files import Files
 from cudafix.model.errors import UsageError
 from cudafix.model.hardware import Gpu
 from cudafix.model.request import Request
 from cudafix.model.snapshot import UNREACHABLE, Skip, unreachable_reason
-from cudafix.probes.inspection import inspect
+from cudafix.probes.inspection import inspect, inspect_hardware
 from cudafix.probes.programs import locate_binary
 from cudafix.probes.unfinished import probe_unfinished_runs
 from cudafix.rules.context import CheckContext
@@ -34,6 +36,25 @@ def inspect_machine(request: Request, *, with_python: bool = True) -> CheckConte
 
         saved = read_snapshot(request.from_file)
         return replayed(as_requested(saved.snapshot, request, stated_gpus(request, matrix)), matrix)
+    host = _host_of(request)
+    snapshot = inspect(host, request, matrix, stated_gpus(request, matrix), with_python=with_python)
+    earlier = len(host.unanswered)
+    snapshot.unfinished_runs = probe_unfinished_runs(host, snapshot.python.value)
+    if host.unanswered[earlier:]:
+        snapshot.skipped.append(Skip(UNREACHABLE, unreachable_reason(host.unanswered[earlier:])))
+    return CheckContext(snapshot, matrix, Files(snapshot.files, host.disk))
+
+
+def inspect_true_hardware(request: Request) -> CheckContext:
+    """Inspect only the GPUs and the driver, without regard to --gpu and --driver."""
+    if request.from_file:
+        return inspect_machine(replace(request, gpus=(), driver=""))
+    matrix, host = matrix_for(request), _host_of(request)
+    snapshot = inspect_hardware(host, request, matrix)
+    return CheckContext(snapshot, matrix, Files(snapshot.files, host.disk))
+
+
+def _host_of(request: Request) -> Host:
     host = host_at(request.root, request.variables)
     if not host.is_windows and not any(host.exists(folder) for folder in ("/etc", "/usr", "/lib")):
         if host.unanswered:
@@ -41,12 +62,7 @@ def inspect_machine(request: Request, *, with_python: bool = True) -> CheckConte
         raise UsageError(
             f"{request.root} does not hold a Linux system.", "Mount it there first, or give --root its top folder."
         )
-    snapshot = inspect(host, request, matrix, stated_gpus(request, matrix), with_python=with_python)
-    earlier = len(host.unanswered)
-    snapshot.unfinished_runs = probe_unfinished_runs(host, snapshot.python.value)
-    if host.unanswered[earlier:]:
-        snapshot.skipped.append(Skip(UNREACHABLE, unreachable_reason(host.unanswered[earlier:])))
-    return CheckContext(snapshot, matrix, Files(snapshot.files, host.disk))
+    return host
 
 
 def find_binary(request: Request, context: CheckContext, asked: str) -> str:

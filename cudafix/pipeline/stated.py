@@ -2,14 +2,12 @@
 
 import re
 
-from msgspec.structs import replace
-
 from cudafix.model.errors import UsageError
 from cudafix.model.request import Request
 from cudafix.model.snapshot import Snapshot
 from cudafix.model.versions import numbers
 from cudafix.model.wording import listing
-from cudafix.pipeline.inspection import inspect_machine, stated_gpus
+from cudafix.pipeline.inspection import inspect_true_hardware, stated_gpus
 from cudafix.rules.context import CheckContext
 from cudafix.rules.driver.installed import driver_version
 
@@ -23,7 +21,7 @@ def require_true_hardware(request: Request) -> None:
     """
     if not (request.gpus or request.driver):
         return
-    context = inspect_machine(replace(request, gpus=(), driver=""), with_python=False)
+    context = inspect_true_hardware(request)
     if not _runs_its_own_work(context.snapshot):
         return
     _require_same_gpu(context, request)

@@ -33,10 +33,8 @@ def inspect(
     host: Host, request: Request, matrix: Matrix, stated_gpus: Sequence[Gpu] = (), *, with_python: bool = True
 ) -> Snapshot:
     """Read a Linux or Windows machine into a snapshot."""
-    probes = _probes_for(host, matrix)
+    probes = _start(host, matrix)
     snapshot = probes.snapshot
-    if host.unanswered:
-        raise no_answer_error(host.root.rstrip("/") + host.unanswered[0])
     python, asked_by, program = _choose_subject(host, probes, request)
     snapshot.variables, snapshot.working_folder = probes.relevant_variables(), host.working_folder
 
@@ -55,6 +53,18 @@ def inspect(
         with _tolerating_dead_mounts(host, snapshot):
             snapshot.other_environments = probes.other_environments()
     _note_what_was_not_read(host, snapshot)
+    return snapshot
+
+
+def inspect_hardware(host: Host, request: Request, matrix: Matrix) -> Snapshot:
+    """Read only the GPUs and the driver that a machine really has, whatever the request states."""
+    probes = _start(host, matrix)
+    snapshot = probes.snapshot
+    _choose_subject(host, probes, request)  # a process's variables decide which libcuda it gets
+    snapshot.variables, snapshot.working_folder = probes.relevant_variables(), host.working_folder
+    with _tolerating_dead_mounts(host, snapshot, *_HARDWARE_FAULTS):
+        snapshot.packages = probes.packages(None)
+        probes.hardware((), "")
     return snapshot
 
 
@@ -104,6 +114,14 @@ def _note_what_was_not_read(host: Host, snapshot: Snapshot) -> None:
         snapshot.skipped.append(Skip(UNREACHABLE, unreachable_reason(host.unanswered)))
     for path in dict.fromkeys(host.cut_short):
         snapshot.skipped.append(Skip("path.too-long", f"only the first {LONGEST_TEXT >> 20} MiB of {path} was read"))
+
+
+def _start(host: Host, matrix: Matrix) -> Probes:
+    """Return the probes, unless the system's own files are on a dead mount."""
+    probes = _probes_for(host, matrix)
+    if host.unanswered:
+        raise no_answer_error(host.root.rstrip("/") + host.unanswered[0])
+    return probes
 
 
 def _probes_for(host: Host, matrix: Matrix) -> Probes:
