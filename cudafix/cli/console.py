@@ -5,7 +5,6 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NoReturn, TextIO
 
 import msgspec
@@ -29,13 +28,12 @@ OK, FAILED, NOTHING_DONE, WAITING = 0, 1, 2, 3
 _WIDEST = 100
 
 
-@dataclass
-class _Session:
+class _Session(msgspec.Struct):
     """What the command at hand has told the console."""
 
-    secrets: list[str] = field(default_factory=list)
+    secrets: list[str] = msgspec.field(default_factory=list)
     has_acted: bool = False
-    commands: QuotedCommands = field(default_factory=lambda: QuotedCommands(Request()))
+    commands: QuotedCommands = msgspec.field(default_factory=lambda: QuotedCommands(Request()))
 
 
 _session = _Session()

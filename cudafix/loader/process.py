@@ -8,7 +8,9 @@ import posixpath
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from cudafix.loader.linking import Linker
 from cudafix.loader.scopes import Scope, VersionGap
@@ -22,8 +24,7 @@ from cudafix.model.versions import numbers
 _MOST_PRELOADS = 200
 
 
-@dataclass(eq=False)
-class Lookup:
+class Lookup(Struct, eq=False):
     """One search for one name."""
 
     name: str

@@ -14,11 +14,9 @@ from cudafix.model.snapshot import OtherEnvironment, Package, PythonEnvironment,
 from cudafix.model.toolchain import Compiler, Nvcc
 from cudafix.probes.activation import probe_late_assignments
 from cudafix.probes.base import Running
-from cudafix.probes.environments import probe_other_environments
 from cudafix.probes.hardware import probe_hardware
 from cudafix.probes.nixos import loader_settings_for
 from cudafix.probes.packages import probe_packages
-from cudafix.probes.process import probe_process
 from cudafix.probes.programs import probe_program
 from cudafix.probes.python import probe_python
 from cudafix.probes.system import probe_system, probe_user
@@ -38,6 +36,8 @@ class LinuxProbes:
         self.snapshot = Snapshot(root=host.root, system=probe_system(host), user=probe_user(host))
 
     def process(self, pid: int) -> Running:
+        from cudafix.probes.process import probe_process
+
         return probe_process(self._host, pid)
 
     def adopt_variables(self, variables: dict[str, str]) -> None:
@@ -106,6 +106,8 @@ class LinuxProbes:
         return [probe_program(self._host, self._matrix, self.snapshot, asked)]
 
     def other_environments(self) -> list[OtherEnvironment]:
+        from cudafix.probes.environments import probe_other_environments
+
         return probe_other_environments(self._host, self.snapshot.python.value)
 
     def _places_of_caffe(self) -> list[str]:

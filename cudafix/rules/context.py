@@ -2,7 +2,6 @@
 
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property, wraps
 from typing import Generic, NamedTuple, Protocol, TypeVar, cast
 
@@ -32,8 +31,7 @@ class _Named(Protocol):
 LookupT = TypeVar("LookupT", bound=_Named)
 
 
-@dataclass(frozen=True)
-class Dependency(Generic[LookupT]):
+class Dependency(msgspec.Struct, Generic[LookupT], frozen=True):
     """One library that one workload asks the loader for. `lookup` is that loader's search for it."""
 
     workload: Workload

@@ -6,7 +6,8 @@ A page does its own wrapping, because rich's would break a path or a command tha
 import re
 import textwrap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from cudafix.model.patterns import regex
 from cudafix.model.secrets import redact
@@ -66,8 +67,7 @@ def _continued(words: list[str], width: int) -> list[str]:
     return lines
 
 
-@dataclass
-class Page:
+class Page(Struct):
     """Lines of output, wrapped, coloured and redacted as they are added."""
 
     width: int = 80

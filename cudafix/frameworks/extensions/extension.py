@@ -4,9 +4,9 @@ import ntpath
 import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from cudafix.frameworks.extensions.binaries import Binaries, file_name, is_bundled_cuda, is_torch_library
@@ -22,8 +22,7 @@ from cudafix.model.versions import major
 from cudafix.model.windows import Load, Loading
 
 
-@dataclass(frozen=True)
-class Extension:
+class Extension(Struct, frozen=True, dict=True):
     """A GPU package. Where its loading code is not known and could plausibly load a library first, it is taken to."""
 
     context: ProbeContext
