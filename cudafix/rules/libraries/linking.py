@@ -141,8 +141,10 @@ def _beyond_doubt(
     """Leave out the symbols that code which cudafix does not read may supply."""
     symbols = unlinked.symbols
     if workload.package:
-        # Python code can open any of these with RTLD_GLOBAL first.
-        loaded = [context.linker.real_path(binary) for binary in process.binaries]
+        # Python code can open any of these with RTLD_GLOBAL first. A second copy that it opens by path, as PyTorch
+        # does with NVIDIA's wheels, is no help to a binary that is bound to the first.
+        others = [binary for binary in process.binaries if binary.elf.soname not in unlinked.scope.by_name]
+        loaded = [context.linker.real_path(binary) for binary in others]
         symbols = context.linker.still_missing(unlinked, loaded)
         if symbols:
             symbols = context.linker.still_missing(unlinked, [*loaded, *_within_reach(context, process, unlinked)])

@@ -173,6 +173,17 @@ def test_a_copy_that_shadows_the_one_with_the_symbol(linked):
     assert_round_trip(linked.arguments(), [("check",), ("plan",)])
 
 
+def test_a_second_copy_that_is_opened_by_path_does_not_supply_the_symbol(linked):
+    preloading = """open("/proc/self/maps")\n_preload_cuda_deps("nccl", "libnccl.so.*[0-9]")\nexcept OSError\n"""
+    linked.append(f"{linked.site}/torch/__init__.py", preloading)
+    linked.place("/opt/nccl/libnccl.so.2", library(**OLD_NCCL))
+    linked.variables["LD_PRELOAD"] = "/opt/nccl/libnccl.so.2"
+    ((_, process),) = linked.context().processes
+    assert [binary.elf.soname for binary in process.binaries].count("libnccl.so.2") == 2
+    assert linked.faults() == [("library.shadowed", "error")]
+    assert "ncclCommResume" in linked.said()
+
+
 def test_a_symbol_that_the_packages_own_code_may_supply(linked):
     extension(linked, uses=["helper"])
     assert linked.faults() == [("library.symbol-missing", "error")]
