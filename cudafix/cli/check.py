@@ -79,7 +79,11 @@ def check(
             console.suggest(page, f"{found}.{calm} To see the fix:", next_command("repair --dry-run", request))
         else:
             page.gap()
-            page.good(f"No fault found{qualifier(judged, diagnosis, request.selection)}.")
+            verdict = f"No fault found{qualifier(judged, diagnosis, request.selection)}"
+            if judged:
+                page.good(f"{verdict}.")
+            else:  # a tick would pass for the health of an environment that the user forgot to activate
+                page.prose(f"{verdict}, but no GPU package was judged.")
             if snapshot.platform.slurm == "login" and not snapshot.hardware_is_stated:
                 page.prose(f"To judge this for the cluster's GPUs, add --gpu and --driver: {ASK_A_GPU_NODE}.", 2)
         console.show(page)

@@ -30,6 +30,14 @@ def test_the_verdict_says_when_no_package_was_judged(gpu_machine):
         assert "No GPU package or program was judged in /srv/env" in gpu_machine.run(command).words
 
 
+def test_no_tick_is_given_where_no_package_was_judged(gpu_machine):
+    gpu_machine.venv()
+    result = gpu_machine.run("check")
+    assert result.status == 0 and "✓" not in result.out
+    gpu_machine.torch()
+    assert "✓" in gpu_machine.run("check").out
+
+
 def test_a_dozen_extensions_share_a_row(gpu_machine):
     gpu_machine.with_torch()
     for number in range(12):
