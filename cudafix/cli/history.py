@@ -11,7 +11,7 @@ from cudafix.cli.options import DryRun, Json, Root, Yes
 from cudafix.host.machine import checked_root
 from cudafix.model.errors import UsageError
 from cudafix.model.request import Request
-from cudafix.model.wording import count, size
+from cudafix.model.wording import count, first_few, size
 
 if TYPE_CHECKING:
     from cudafix.execution.store import Run, Store
@@ -119,9 +119,11 @@ def _prune(store: "Store", run_id: str, *, dry_run: bool, yes: bool, json: bool)
 
     if going and not dry_run:
         console.confirm(f"Free {total}, and give up the undo of {count(len(going), 'run')}?", yes)
-        prune(store, going)
+        saved = prune(store, going)
         page = console.new_page(stream)
         page.good(f"Deleted {total} of originals.")
+        if saved:
+            page.prose(f"These were in a former build's folder, and have been kept: {first_few(saved)}.")
         print(file=stream)
         console.show(page, stream)
     return [{"id": each.run.id, "bytes": each.size} for each in going]

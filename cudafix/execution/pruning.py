@@ -4,7 +4,9 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
+from cudafix.actions.caffe import RestoreBuild
 from cudafix.actions.nvidia.removal import PutBack
+from cudafix.execution.building.caffe import delete_former_build, size_of_former_build
 from cudafix.execution.environments.transaction import kept_bytes, release
 from cudafix.execution.journal import Change, Compensation, EnvironmentChange, Pruned
 from cudafix.execution.managers.nvidia.removal import delete_aside, size_aside
@@ -31,6 +33,8 @@ def room_kept(run: Run) -> int:
                     total += os.lstat(_original_of(run, record)).st_size
                 elif isinstance(record, Compensation) and isinstance(record.action, PutBack):
                     total += size_aside(run.store.root, record.action.aside)
+                elif isinstance(record, Compensation) and isinstance(record.action, RestoreBuild):
+                    total += size_of_former_build(runner, record.action)
     return total
 
 
@@ -45,8 +49,9 @@ def prunable(store: Store, run_id: str) -> list[Prunable]:
     return [each for each in sized if each.size]
 
 
-def prune(store: Store, going: list[Prunable]) -> None:
-    """Give up the undo of these runs, and delete their originals."""
+def prune(store: Store, going: list[Prunable]) -> list[str]:
+    """Give up the undo of these runs, and delete their originals. Return the user's files that were moved to safety."""
+    saved = []
     with store.lock(), CommandRunner(store.root) as runner:
         for shown, _ in going:
             run = store.run(shown.id)
@@ -62,9 +67,12 @@ def prune(store: Store, going: list[Prunable]) -> None:
                         os.unlink(_original_of(run, record))
                     elif isinstance(record, Compensation) and isinstance(record.action, PutBack):
                         delete_aside(store.root, record.action.aside)
+                    elif isinstance(record, Compensation) and isinstance(record.action, RestoreBuild):
+                        saved += delete_former_build(runner, record.action)
             except OSError as error:
                 raise UsageError(f"Run {run.id} could not be pruned: {error.strerror}.") from None
         tidy(store)
+    return saved
 
 
 def _original_of(run: Run, change: Change) -> str:

@@ -12,6 +12,7 @@ from compat_matrix import Matrix
 from cudafix.actions import AnyAction
 from cudafix.actions.base import Command
 from cudafix.actions.building import BuildPackage
+from cudafix.actions.caffe import FetchSource
 from cudafix.actions.environments import CreateVenv, ExtendActivation
 from cudafix.actions.nvidia import AddRepository, UnpackArchives
 from cudafix.actions.packages import CondaPackages, PythonPackages, SystemPackages
@@ -105,6 +106,11 @@ def _in_image(action: AnyAction, plan: Plan) -> AnyAction:
         return replace(action, tool="micromamba", prefix=_absolute(action.prefix))
     if isinstance(action, BuildPackage):
         return replace(action, install=_in_image(action.install, plan))
+    if isinstance(action, FetchSource) and action.address.startswith(("/", "file:")):
+        raise UsageError(
+            f"An image cannot fetch from {action.address}, which CUDAFIX_CAFFE_MIRROR names.",
+            "Set that variable to the address of a git server, or unset it.",
+        )
     if isinstance(action, PythonPackages):
         return replace(action, installer="pip", python=_absolute(action.python))
     return action

@@ -199,7 +199,7 @@ def _plan_packages(request: Request, context: CheckContext | None, driver: Plan 
     elif context:
         plan = replace(plan, notes=(*_dead_gpu_notes(context), *plan.notes))
     plan = ready_to_execute(plan, context, allow_disruption=request.allow_disruption)
-    if "caffe" in plan.stack:
+    if "caffe" in plan.stack or any(spec.name == "caffe" for spec in project.specs):
         from cudafix.planning.caffe_install.plans import with_caffe
 
         plan = with_caffe(plan, project.specs, target, matrix, context)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from cudafix.actions.build_settings import BuildSettings
 from cudafix.actions.caffe import BuildCaffe, EditSource, FetchSource, LinkCaffe
 from cudafix.actions.plan import Step
+from cudafix.execution.pruning import prunable, prune
 from cudafix.execution.reverting import revert
 from cudafix.execution.runner import quiet
 from cudafix.execution.steps import begin, carry_out
@@ -138,6 +139,16 @@ def test_a_build_counts_its_files_and_undo_brings_the_former_build_back(execute,
     assert (tree / "build/caffe.bin").read_text().count("CPU_ONLY") == 2
     assert not revert(run, quiet).problems
     assert contents(tree) == before
+
+
+def test_pruning_deletes_the_former_build_but_no_model_that_was_in_it(execute, tree):
+    subprocess.run(["make", "-C", tree, "-j1", "proto", "tools", "pycaffe"], check=True)
+    (tree / "build/lenet.caffemodel").write_text("a week of work")
+    run, _ = execute(build(tree))
+    (saved,) = prune(run.store, prunable(run.store, ""))
+    assert not list(tree.glob(".cudafix-former-build-*")) and (tree / "build/caffe.bin").exists()
+    assert saved == str(tree / "saved-from-build-1/build_release/lenet.caffemodel") and os.path.getsize(saved) == 14
+    assert prunable(run.store, "") == []
 
 
 def test_a_model_in_the_builds_folder_outlives_a_second_try_and_undo(execute, tree):

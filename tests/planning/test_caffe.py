@@ -243,3 +243,22 @@ def test_an_environment_of_another_python_gets_one_beside_it(torch_machine):
     plan = torch_machine.plan(specs=("caffe",))
     (venv,) = of_kind(plan, CreateVenv)
     assert venv.prefix.endswith("/caffe-env") and "torch" not in plan.stack
+
+
+@pytest.mark.parametrize("system", ["ubuntu22.04", "fedora44"])
+def test_a_gpu_whose_toolkit_is_left_to_a_person_is_offered_the_cpu_build(system):
+    assert "'caffe[cpu]'" in " ".join(described("caffe", system, "GT 525M").note_texts)
+    assert "caffe[cpu]" not in " ".join(described("caffe", gpu="RTX 3090", driver="580.65.06").note_texts)
+
+
+@pytest.mark.parametrize(
+    ("address", "status"), [("/srv/caffe", 2), ("file:///srv/caffe", 2), ("git://git.example/c", 0)]
+)
+def test_a_dockerfile_takes_no_mirror_that_is_a_local_path(monkeypatch, address, status):
+    monkeypatch.setenv("CUDAFIX_CAFFE_MIRROR", address)
+    result = cudafix("plan", "caffe[cpu]", "--os", "debian12", "--format", "dockerfile")
+    assert result.status == status and address in result.words
+
+
+def test_a_gpu_that_no_caffe_runs_on_is_offered_the_cpu_build():
+    assert "'caffe[cpu]'" in described("caffe", gpu="sm_13").conflicts[-1]

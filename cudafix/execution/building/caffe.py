@@ -18,6 +18,7 @@ from cudafix.model.wording import first_few
 _PYTHON_OUTPUTS = (PYCAFFE, "python/caffe/proto/caffe_pb2.py")
 _EMPTY_OUTPUTS = ("distribute/bin", "distribute/lib", "distribute", "python/caffe/proto")
 _PROTO_PACKAGE = "python/caffe/proto/__init__.py"
+_KEPT_PREFIX = ".cudafix-former-build-"
 _ALL_KEPT = "all-kept"  # among the kept outputs. Only while it is there are those in the tree the new build's
 # The names of what make writes. Anything else in its folder is the user's, such as a model that was trained there.
 _COMPILED = r".*\.(o|d|warnings\.txt|pb\.h|pb\.cc)"
@@ -123,7 +124,7 @@ def _keep_former_build(action: BuildCaffe, folders: MakeFolders, runner: Command
         def exists(name: str) -> bool:
             return tree.entry(tree.resolve(f"{action.folder}/{name}")) is not None
 
-        names = (f".cudafix-former-build-{number}" for number in itertools.count(1))
+        names = (f"{_KEPT_PREFIX}{number}" for number in itertools.count(1))
         kept = next(name for name in names if not exists(name))
         outputs = (*folders, *_PYTHON_OUTPUTS, *(() if exists(_PROTO_PACKAGE) else (_PROTO_PACKAGE,)))
         undo = RestoreBuild(action.folder, outputs, kept, tuple(name for name in _EMPTY_OUTPUTS if not exists(name)))
@@ -160,6 +161,26 @@ def _restore(tree: Tree, undo: RestoreBuild) -> list[str]:
         tree.remove_if_empty(tree.resolve(f"{undo.folder}/{name}"))
     tree.unlink(f"{aside}/.gitignore")
     tree.remove_if_empty(aside)
+    return saved
+
+
+def size_of_former_build(runner: CommandRunner, undo: RestoreBuild) -> int:
+    """Return the size of the folder in which a run keeps the former build."""
+    with runner.tree(undo.folder) as tree:
+        aside = tree.resolve(f"{undo.folder}/{undo.kept}")
+        entries = map(tree.entry, tree.descendants(aside)) if tree.is_folder(aside) else ()
+        return sum(entry.size for entry in entries if entry)
+
+
+def delete_former_build(runner: CommandRunner, undo: RestoreBuild) -> list[str]:
+    """Delete the former build. Return where the user's files from its folder now are."""
+    with runner.tree(undo.folder) as tree:
+        aside = tree.resolve(f"{undo.folder}/{undo.kept}")
+        if not re.fullmatch(rf"{re.escape(_KEPT_PREFIX)}\d+", undo.kept) or not tree.is_folder(aside):
+            return []
+        folders = [kept_path for _, kept_path in _places(tree, undo) if tree.is_folder(kept_path)]
+        saved = _save_users_files(tree, undo.folder, folders)
+        delete(tree, aside)
     return saved
 
 

@@ -33,11 +33,16 @@ _SPECIAL_TO_MAKE = re.compile(r"""[\s:;,#$%&|<>()*?=\\'"`\[\]]""")
 
 def with_caffe(plan: Plan, specs: Sequence[Spec], target: Target, matrix: Matrix, context: CheckContext | None) -> Plan:
     """Return the plan with the steps that build its Caffe, if it has one. Its own steps are ready to execute."""
-    row = matrix.caffe_build("bvlc", plan.stack["caffe"]) if "caffe" in plan.stack and not plan.conflicts else None
     extras = caffe_extras(specs)
+    if plan.conflicts and "cpu" not in extras and _has_ancient_gpu(target, matrix):
+        return replace(plan, conflicts=(*plan.conflicts, _cpu_offer(extras)))
+    row = matrix.caffe_build("bvlc", plan.stack["caffe"]) if "caffe" in plan.stack and not plan.conflicts else None
     cuda = "" if "cpu" in extras else plan.stack.get("cuda", "")
-    if not row or not is_built_by_cudafix(row, cuda, target, matrix):
+    if not row:
         return plan
+    if not is_built_by_cudafix(row, cuda, target, matrix):
+        is_for_its_cuda = is_built_by_cudafix(row, "", target, matrix)
+        return replace(plan, notes=(*plan.notes, _by_hand_note(cuda, extras))) if is_for_its_cuda else plan
     route = route_for(specs, target, matrix)
     present = _environment_at_hand(plan, route, target)
     environment = present or _new_environment(route, target, matrix)
@@ -62,10 +67,27 @@ def with_caffe(plan: Plan, specs: Sequence[Spec], target: Target, matrix: Matrix
         return Plan(root=plan.root, conflicts=(obstacle,))
     steps = _all_steps(plan, planner)
     notes = (*plan.notes, *_notes(planner, steps))
+    if _waits_for_a_person(plan, planner):
+        notes += (_by_hand_note(cuda, extras),)
     packages = plan.packages or None  # what pycaffe imports is left to the installer
     return replace(
         plan, stack={**plan.stack, "python": environment.python}, steps=steps, notes=notes, packages=packages
     )
+
+
+def _has_ancient_gpu(target: Target, matrix: Matrix) -> bool:
+    """Whether a GPU is older even than cuDNN, so that few drivers and toolkits are left for it."""
+    return any(sm < matrix.cudnn_sm_floor() for sm in target.sms)
+
+
+def _cpu_offer(extras: set[str]) -> str:
+    spec = f"caffe[{','.join(sorted({*extras, 'cpu'}))}]"
+    return f"If the CPU will do, `cudafix install '{spec}'` needs no CUDA."
+
+
+def _by_hand_note(cuda: str, extras: set[str]) -> Note:
+    """Return the note for a plan whose CUDA leaves work to a person, as that of an old GPU does."""
+    return Note(f"CUDA {cuda} takes steps by hand here. {_cpu_offer(extras)}")
 
 
 def _tree_at_hand(context: CheckContext | None) -> Caffe | None:
