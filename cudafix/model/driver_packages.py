@@ -4,8 +4,10 @@ import re
 
 from cudafix.model.versions import DRIVER_VERSION
 
-# Only NVIDIA's repository, and those that copy its layout, have these.
-NVIDIAS_OWN = r"cuda-drivers.*|nvidia-driver-(pinning-.*|cuda.*)|nvidia-open(-\d+)?|kmod-nvidia-.*-dkms"
+# Only NVIDIA's repository, and those that copy its layout, have these. Ubuntu has cuda-drivers-fabricmanager-535.
+NVIDIAS_OWN = (
+    r"cuda-drivers(?!-fabricmanager-\d).*|nvidia-driver-(pinning-.*|cuda.*)|nvidia-open(-\d+)?|kmod-nvidia-.*-dkms"
+)
 FABRIC_MANAGER = "nvidia-fabricmanager"
 
 # The metapackages, the kernel module and libcuda. Tools such as nvidia-settings serve several branches.
@@ -26,6 +28,14 @@ _COMPANION = r"(nvidia-fabric-?manager(?:-dev|-devel)?|libnvidia-nscq|nvidia-ime
 def is_core(name: str) -> bool:
     """Whether a package's version is always that of the driver which it belongs to."""
     return bool(re.fullmatch(CORE_PATTERN, re.split(r"[:=]|\.i686", name)[0]))
+
+
+def may_be_nvidias(name: str, version: str) -> bool:
+    """Whether a .deb is a core package with a revision such as NVIDIA gives: "-1", "-0ubuntu1" and the like.
+
+    Distributions add their release to an update, as in "-0ubuntu0.24.04.1", but not to what they first ship.
+    """
+    return is_core(name) and bool(re.fullmatch(r".*-\d+(ubuntu1)?", version))
 
 
 def is_part(name: str) -> bool:

@@ -170,6 +170,8 @@ class Installation(Struct, kw_only=True):
     upgrade: Upgrade | None = None
     sources: list[AptSource] = []
     unfinished: tuple[str, ...] = ()  # packages that dpkg left half done
+    # Whether apt's lists show the driver to be from NVIDIA's repository. None if they were not read, or cannot tell.
+    is_in_nvidias_lists: bool | None = None
 
 
 class Driver(Struct, kw_only=True):

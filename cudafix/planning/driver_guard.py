@@ -11,7 +11,7 @@ from cudafix.actions.nvidia import AddRepository, HoldBranch
 from cudafix.actions.packages import SystemPackages
 from cudafix.actions.plan import Step, in_order
 from cudafix.loader.files import Files
-from cudafix.model.driver_packages import NVIDIAS_OWN, is_core
+from cudafix.model.driver_packages import NVIDIAS_OWN, is_core, may_be_nvidias
 from cudafix.model.errors import Unknown
 from cudafix.planning.sources import dnf_sections
 from cudafix.planning.targets import target_for
@@ -40,8 +40,6 @@ _DNF_EXCLUDES = (
 )  # fmt: skip
 # The toolkit's and cuDNN's packages, under the names that only NVIDIA's repository gives them.
 _FROM_THE_REPOSITORY = r"(cuda-|libcu|libnpp|libnv)[a-z-]*-\d+-\d+|libcudnn\d.*"
-# NVIDIA's revisions are "-1", "-0ubuntu1" and the like. Distributions mostly add their release: "-0ubuntu0.24.04.1".
-_NVIDIAS_REVISION = r".*-\d+(ubuntu1)?"
 _DISTRIBUTIONS_OWN = r"linux-modules-nvidia-.*|nvidia-(.*-)?alternative"
 
 
@@ -104,8 +102,11 @@ def _is_driver_from_elsewhere(context: CheckContext) -> bool:
         return False
     if target.has_package(_DISTRIBUTIONS_OWN):
         return True
-    parts = [package for package in context.snapshot.packages if package.manager == "dpkg" and is_core(package.name)]
-    return not any(re.fullmatch(_NVIDIAS_REVISION, package.version) for package in parts)
+    is_listed = context.snapshot.driver.installation.is_in_nvidias_lists
+    if is_listed is not None:
+        return not is_listed
+    debs = (package for package in context.snapshot.packages if package.manager == "dpkg")
+    return not any(may_be_nvidias(package.name, package.version) for package in debs)
 
 
 def _dnf_guard(following: Step, target: Target, files: Files) -> list[Step]:

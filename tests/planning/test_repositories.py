@@ -163,6 +163,7 @@ def test_an_image_has_no_driver_to_guard():
         ("0ubuntu1", "", False),
         ("1", "", False),
         ("0ubuntu0.24.04.1", "cuda-drivers-580", False),
+        ("0ubuntu0.24.04.1", "cuda-drivers-fabricmanager-580", True),
     ],
 )
 def test_a_repository_that_is_there_is_kept_off_another_sources_driver(booted_machine, revision, beside, is_guarded):
@@ -178,6 +179,29 @@ def test_a_repository_that_is_there_is_kept_off_another_sources_driver(booted_ma
     for step in guards:
         machine.write(APT_GUARD, step.action.text)
     assert list(machine.plan(specs=("cuda==13.0",)).steps) == [toolkit]
+
+
+@pytest.mark.parametrize(
+    ("label", "listed", "is_guarded"),
+    [
+        ("NVIDIA CUDA", f"{R580}-0ubuntu1", False),
+        ("NVIDIA CUDA", "580.1.01-0ubuntu1", True),
+        ("Ubuntu", f"{R580}-0ubuntu1", True),
+        ("NVIDIA CUDA", "", False),  # the list is compressed, so nothing is known
+    ],
+)
+def test_apts_lists_tell_whose_a_driver_is_where_its_version_does_not(booted_machine, label, listed, is_guarded):
+    machine = booted_machine.gpus(T4).load_driver(R580)
+    machine.driver_libraries(R580)
+    machine.module(R580)
+    machine.deb("cuda-keyring", "1.1-1")
+    machine.deb("nvidia-driver-580", f"{R580}-0ubuntu1")
+    machine.write("/var/lib/apt/lists/mirror.example_repo_InRelease", f"Origin: any\nLabel: {label}\n")
+    if listed:
+        stanza = f"Package: nvidia-driver-580\nFilename: ./nvidia-driver-580_{listed}_amd64.deb\n"
+        machine.write("/var/lib/apt/lists/mirror.example_repo_Packages", stanza)
+    *guards, _ = machine.plan(specs=("cuda==13.0",)).steps
+    assert [step.action.path for step in guards] == [APT_GUARD] * is_guarded
 
 
 @pytest.mark.parametrize("own", ["", "excludepkgs=nsight*\n"])

@@ -8,6 +8,7 @@ from cudafix.model.facts import Fact, absent, known, unknown
 from cudafix.model.hardware import Boot, Driver, Flavour, Nvml, Platform
 from cudafix.model.snapshot import Skip, Snapshot
 from cudafix.model.versions import DRIVER_VERSION
+from cudafix.probes.hardware.apt_lists import is_in_nvidias_lists
 from cudafix.probes.hardware.boot import boot_time, probe_boot
 from cudafix.probes.hardware.devices import probe_devices, probe_users
 from cudafix.probes.hardware.gpus import Bus, card_nodes
@@ -48,6 +49,7 @@ def probe_driver(host: Host, matrix: Matrix, snapshot: Snapshot, bus: Bus) -> Dr
     driver.on_disk = _version_on_disk(boot, running)
     versions_differ = driver.on_disk.value != driver.loaded.value
     driver.installation = probe_installation(host, with_history=versions_differ or not is_working)
+    driver.installation.is_in_nvidias_lists = is_in_nvidias_lists(host, snapshot.packages)
     if driver.loaded.value:
         driver.devices.users = probe_users(host, nvml)
     if bus.gpus or driver.loaded.value or driver.on_disk.value:
