@@ -36,6 +36,14 @@ def entry_at(path: str, folder: int | None = None) -> Entry | None:
     return Entry("folder" if stat.S_ISDIR(found.st_mode) else "other", 0, mode, *owner)
 
 
+def names_if_any(folder: str) -> list[str]:
+    """List a folder, which may be gone."""
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
 def sha256(file: BinaryIO) -> str:
     import hashlib  # loads OpenSSL, which a plain check does not need
 

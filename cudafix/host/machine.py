@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, TypeVar
 
-from cudafix.host.disk import LONGEST_TEXT, Disk
+from cudafix.host.disk import LONGEST_TEXT, Disk, names_if_any
 from cudafix.host.portable import WINDOWS
 from cudafix.loader.files import Files, Source
 from cudafix.model.errors import NO_ANSWER, Unknown, UsageError
@@ -151,6 +151,15 @@ class Host:
             return self.files.names(folder)
         except Unknown:
             return ()
+
+    def unrecorded_names(self, folder: str) -> set[str] | None:
+        """List one of hundreds of folders, quickly and past `files`. None if it cannot be read."""
+        try:
+            if self.live and not self.is_windows:  # no symlink leads out of "/", so the path need not be resolved
+                return set(self.disk.call(names_if_any, folder))
+            return set(self.files.names(folder))
+        except Unknown:
+            return None
 
     def exists(self, path: str) -> bool:
         try:

@@ -16,6 +16,7 @@ from cudafix.model.patterns import regex
 from cudafix.model.requirements import name_of, normalised
 from cudafix.model.snapshot import Package, Skip, Snapshot, Workload
 from cudafix.model.versions import numbers
+from cudafix.model.wording import first_few
 
 _MOST_MODULES = 3000
 _LONGEST_SOURCE = 1 << 20
@@ -23,6 +24,7 @@ _LONGEST_RECORD = 1 << 25
 # The requirements whose module has another name.
 _MODULES = {"absl-py": "absl", "pillow": "PIL", "protobuf": "google.protobuf", "pyyaml": "yaml"}
 _TORCH_HELPER = "bin/torch_shm_manager"  # PyTorch refuses to be imported without it
+_OFTEN_PRUNED = regex(r"/(?:_?tests?|testing|examples?|benchmarks?|docs?|conftest)(?:/|$)|/test_|_test$")
 _PYTHON_TAG = regex(r"\.cpython-(\d+)")
 
 
@@ -41,6 +43,11 @@ def probe_imports(context: ProbeContext, snapshot: Snapshot) -> None:
             if workload.cuda.is_unknown and not broken:
                 reason = f"the CUDA release of {workload.title} is not known: {workload.cuda.origin}"
                 snapshot.skipped += [Skip(fault, reason) for fault in ("driver.too-old", "gpu.arch-unsupported")]
+        else:
+            lost = _lost_sources(context, package, top)
+            broken += _lost_imports(context, package, workload, top, lost)
+            if lost and not broken:
+                snapshot.skipped.append(_unreached_skip(package, workload, list(lost.values())))
         snapshot.broken_imports += broken
 
 
@@ -113,13 +120,57 @@ def _damaged_files(context: ProbeContext, package: Package, workload: Workload, 
         yield BrokenImport(workload.name, "lost", suspects[module], importer)
 
 
+def _lost_sources(context: ProbeContext, package: Package, top: str) -> dict[str, str]:
+    """Return the path of each of an extension's modules that is gone, however deep, but for tests and the like."""
+    by_folder: dict[bytes, list[bytes]] = {}
+    for folder, stem in re.findall(rb"\n(%b[\w/]*)/(\w+)\.py," % re.escape(top.encode()), _record(context, package)):
+        by_folder.setdefault(folder, []).append(stem)
+    lost = {}
+    for key, stems in by_folder.items():
+        folder = key.decode()
+        names = context.reader.unrecorded_names(f"{package.location}/{folder}")
+        if names is None:
+            continue
+        for stem in map(bytes.decode, stems):
+            if f"{stem}.py" in names or _OFTEN_PRUNED.search(f"{folder}/{stem}"):
+                continue
+            if f"{stem}.pyc" in names or any(name.startswith(f"{stem}.cpython-") for name in names):  # it is compiled
+                continue
+            module = f"{folder}/{stem}".removesuffix("/__init__").replace("/", ".")
+            lost[module] = f"{package.location}/{folder}/{stem}.py"
+    return lost
+
+
+def _lost_imports(
+    context: ProbeContext, package: Package, workload: Workload, top: str, lost: dict[str, str]
+) -> Iterator[BrokenImport]:
+    """Yield those of the lost modules that importing the package leads to."""
+    if top in lost:
+        yield BrokenImport(workload.name, "lost", lost[top])
+        return
+    # A folder is still imported without its __init__.py.
+    suspects = [name for name, path in lost.items() if not context.reader.exists(path.removesuffix("/__init__.py"))]
+    for module, importer in _imported(context, package.location, top, {top}, set(suspects)).items():
+        yield BrokenImport(workload.name, "lost", lost[module], importer)
+
+
+def _unreached_skip(package: Package, workload: Workload, paths: list[str]) -> Skip:
+    names = first_few([path.removeprefix(f"{package.location}/") for path in paths], 2)
+    reason = f"whether {workload.title} can do without {names} is not known; reinstall it to bring that back"
+    return Skip("library.missing", reason)
+
+
+def _record(context: ProbeContext, package: Package) -> bytes:
+    """Return a package's RECORD, with a line break before each row."""
+    metadata = f"{package.name.replace('-', '_')}-{package.version}.dist-info"
+    return b"\n" + context.reader.read(f"{package.location}/{metadata}/RECORD", _LONGEST_RECORD)
+
+
 def _recorded_sizes(context: ProbeContext, package: Package) -> dict[str, int]:
     """Return the size that RECORD gives each module and program in the two upper levels of the package's folders."""
-    metadata = f"{package.name.replace('-', '_')}-{package.version}.dist-info"
-    record = b"\n" + context.reader.read(f"{package.location}/{metadata}/RECORD", _LONGEST_RECORD)
     # Most of PyTorch's rows are headers and bytecode, which the look-ahead turns down at once.
     row = rb"\n(\w+/(?!include/|__pycache__/)(?:\w+\.py|\w+/(?:\w+\.py|\w+/__init__\.py)|bin/\w+)),[^,\n]*,(\d{0,15})"
-    return {name.decode(): int(size or 0) for name, size in re.findall(row, record)}
+    return {name.decode(): int(size or 0) for name, size in re.findall(row, _record(context, package))}
 
 
 def _lost_modules(context: ProbeContext, site: str, sources: list[str]) -> dict[str, str]:

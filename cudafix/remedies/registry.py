@@ -20,7 +20,7 @@ from cudafix.remedies.libraries.corrupt import for_corrupt
 from cudafix.remedies.libraries.cudnn import for_wrong_cudnn
 from cudafix.remedies.libraries.dlls import for_absent, for_damaged
 from cudafix.remedies.libraries.links import for_link
-from cudafix.remedies.libraries.missing import for_missing, for_not_on_path, for_unreadable
+from cudafix.remedies.libraries.missing import for_lost_files, for_missing, for_not_on_path, for_unreadable
 from cudafix.remedies.libraries.shadowing import for_shadowed, for_stub
 from cudafix.remedies.libraries.symbols import for_altered, for_old_conda_library, for_old_copy_first, for_old_wheel
 from cudafix.remedies.packages.caps import for_broken_caps
@@ -60,6 +60,7 @@ from cudafix.rules.libraries.cudnn import WrongCudnn
 from cudafix.rules.libraries.dll_versions import Behind
 from cudafix.rules.libraries.dlls import Absent, Damaged, OffPath
 from cudafix.rules.libraries.links import LinkFault
+from cudafix.rules.libraries.lost_files import LostFiles
 from cudafix.rules.libraries.missing import Missing, NotOnPath, Unreadable
 from cudafix.rules.libraries.shadowing import Shadowed, StubLoaded
 from cudafix.rules.libraries.symbol_versions import OldCondaLibrary, OldCopyFirst
@@ -84,6 +85,7 @@ from cudafix.rules.toolchain.nvcc import WrongCompiler, WrongToolkit
 _REMEDIES: dict[type, Remedy] = {
     LinkFault: for_link,
     Corrupt: for_corrupt,
+    LostFiles: for_lost_files,  # before any change of that wheel's version
     Damaged: for_damaged,
     StubLoaded: for_stub,
     StaleCache: for_stale_cache,

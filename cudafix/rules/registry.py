@@ -30,6 +30,7 @@ from cudafix.rules.libraries import (
     corrupt,
     cudnn,
     links,
+    lost_files,
     missing,
     own_binaries,
     preloading,
@@ -41,6 +42,7 @@ from cudafix.rules.libraries import (
 )
 from cudafix.rules.libraries.library_dirs import unread
 from cudafix.rules.packages import (
+    absent_requirements,
     architectures,
     backends,
     caps,
@@ -189,6 +191,8 @@ RULES = (
     _everywhere(torch_addons.companion_findings, "framework.package-conflict", needs_files=False),
     _everywhere(placeholders.placeholder_findings, "framework.package-conflict", needs_files=False),
     _everywhere(torch_addons.pin_findings, "framework.package-conflict", needs_files=False),
+    _linux(absent_requirements.triton_findings, "framework.package-conflict"),
+    _linux(absent_requirements.absent_requirement_skips, "framework.package-conflict"),
     _everywhere(numpy_builds.numpy_findings, "framework.package-conflict", needs_files=False),
     _everywhere(caps.cap_findings, "framework.package-conflict", needs_files=False),
     _everywhere(known_bad.known_bad_findings, "framework.known-bad", needs_files=False),
@@ -229,6 +233,7 @@ RULES = (
     # What the frameworks load
     _linux(preloading.preloading_findings, "library.not-on-path"),
     _everywhere(age.too_old_findings, "driver.too-old", "driver.minor-compatibility", needs_files=False),
+    _linux(nvcc.too_new_findings, "driver.too-old"),
     _windows(
         "caffe.windows:configuration_findings",
         "caffe.gpu-build-without-gpu",
@@ -238,6 +243,7 @@ RULES = (
     ),
     _windows("caffe.windows:stale_build_findings", "caffe.not-rebuilt"),
     _linux(missing.missing_findings, "library.not-on-path", "library.missing", "library.unreadable"),
+    _linux(lost_files.lost_file_findings, "library.missing"),
     _linux(own_binaries.import_order_skips, "library.not-on-path"),
     _linux(own_binaries.optional_binary_skips, "library.missing"),
     _windows(

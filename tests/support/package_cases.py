@@ -96,6 +96,15 @@ _versions.cusparse_get_version(), _versions.cudnn_get_version()
 """)
 # Before its first kernel, Triton compiles a helper in C.
 TRITON = Runs("from triton.backends.nvidia.driver import CudaUtils; CudaUtils()")
+# NVRTC opens its builtins when it first compiles. Its cache would call the driver, which is a stand-in here.
+NVRTC = Runs("""
+import ctypes, torch
+nvrtc, program = ctypes.CDLL("libnvrtc.so.13"), ctypes.c_void_p()
+nvrtc.nvrtcGetErrorString.restype = ctypes.c_char_p
+nvrtc.nvrtcCreateProgram(ctypes.byref(program), b"__global__ void kernel() {}", b"kernel.cu", 0, None, None)
+status = nvrtc.nvrtcCompileProgram(program, 1, (ctypes.c_char_p * 1)(b"--no-cache"))
+assert status == 0, nvrtc.nvrtcGetErrorString(status)
+""")
 # FlashInfer's kernels include libcu++, which refuses a compiler and headers from different releases.
 FLASHINFER = Runs("""
 import subprocess
@@ -250,6 +259,36 @@ DAMAGED_WHEELS = [
         complaint="libcudnn_graph.so.9 => not found",
         fault="library.missing",
         package="cudnn",
+    ),
+    Broken(
+        name="nvrtc-without-its-builtins",
+        packages_of=TORCH,
+        scripts=("rm $SITE/nvidia/cu13/lib/libnvrtc-builtins.so.13.0",),
+        judge=NVRTC,
+        complaint="BUILTIN_OPERATION_FAILURE",
+        fault="library.missing",
+        package="nvidia-cuda-nvrtc",
+    ),
+    Broken(
+        name="triton-uninstalled",
+        packages_of=TORCH,
+        uninstall=("triton",),
+        install=NUMPY_2,
+        force=("fla-core",),
+        judge=TRITON,
+        complaint="No module named 'triton'",
+        fault="framework.package-conflict",
+        package="triton",
+    ),
+    Broken(
+        name="torchvision-without-a-deep-module",
+        packages_of=TORCH,
+        install=("torch==2.14.1", "torchvision==0.29.1"),
+        scripts=("rm $SITE/torchvision/models/detection/rpn.py",),
+        judge=TORCHVISION,
+        complaint="torchvision.models.detection.rpn",
+        fault="library.missing",
+        package="torchvision",
     ),
     Broken(
         name="onnxruntime-over-onnxruntime-gpu",

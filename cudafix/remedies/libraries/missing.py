@@ -23,6 +23,7 @@ from cudafix.remedies.variables import change_variable
 from cudafix.rules.context import CheckContext
 from cudafix.rules.libraries.environment_modules import module_command, replaced_by
 from cudafix.rules.libraries.library_dirs import only_root_writes
+from cudafix.rules.libraries.lost_files import LostFiles
 from cudafix.rules.libraries.missing import Missing, NotOnPath, Unreadable
 from cudafix.rules.packages.replacements import to_be_replaced
 
@@ -37,6 +38,10 @@ def for_missing(context: CheckContext, finding: Finding, missing: Missing) -> It
         yield from _for_cuda_libraries(context, finding, missing)
     else:
         yield from _for_other_libraries(context, finding, missing)
+
+
+def for_lost_files(context: CheckContext, finding: Finding, fault: LostFiles) -> Iterator[Step]:
+    yield reinstall(context, finding, fault.package)
 
 
 def _for_other_libraries(context: CheckContext, finding: Finding, missing: Missing) -> Iterator[Step]:

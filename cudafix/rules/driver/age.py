@@ -41,10 +41,16 @@ def too_old_findings(context: CheckContext) -> Iterator[Finding | Skip]:
     if context.snapshot.workloads:
         return
     # A toolkit matters only for what it builds, so it counts when it is all there is and none other would do.
-    cudas, version = _toolkit_versions(context), driver_version(context).value
-    if cudas and version:
-        oldest = release(min(cudas, key=numbers))
-        yield from _judge(context, None, f"the CUDA {oldest} toolkit", oldest, version)
+    cudas = toolkit_versions(context)
+    finding = toolkit_too_new(context, min(cudas, key=numbers)) if cudas else None
+    if finding:
+        yield finding
+
+
+def toolkit_too_new(context: CheckContext, cuda: str) -> Finding | None:
+    """Return the finding that the driver cannot run what this toolkit builds, if that is so."""
+    driver, cuda = driver_version(context).value, release(cuda)
+    return next(_judge(context, None, f"the CUDA {cuda} toolkit", cuda, driver), None) if driver else None
 
 
 def _needs_no_more_than_its_framework(context: CheckContext, workload: Workload) -> bool:
@@ -62,7 +68,8 @@ def drivers_of_workloads(context: CheckContext) -> list[tuple[Workload, Fact[str
     return [(workload, driver_version(context)) for workload in context.snapshot.workloads]
 
 
-def _toolkit_versions(context: CheckContext) -> list[str]:
+def toolkit_versions(context: CheckContext) -> list[str]:
+    """List the versions of the toolkits that a build could use."""
     snapshot = context.snapshot
     if snapshot.windows and snapshot.building.caffe:  # its configuration picks its own
         from cudafix.rules.driver.limits import needed_cudas

@@ -13,7 +13,7 @@ if TYPE_CHECKING:  # packaging is slow to import, so it is loaded only where a p
     from packaging.requirements import Requirement
     from packaging.specifiers import SpecifierSet
 
-_TOOLKIT_WHEEL = "cuda-toolkit"  # holds nothing but pins, grouped by its extras
+TOOLKIT_WHEEL = "cuda-toolkit"  # holds nothing but pins, grouped by its extras
 _PLAIN_VERSION = regex(r"[0-9]{1,9}(?:\.[0-9]{1,9})*")
 _PLAIN_BOUND = regex(rf"(>=|<)({_PLAIN_VERSION.pattern})")
 
@@ -51,9 +51,9 @@ def may_break_pins(context: CheckContext, package: Package, versions: Mapping[st
     This spares a healthy environment the import of packaging's requirement parser. It ignores markers and extras,
     so False is certain, and True only means that `pins_of` has to decide.
     """
-    toolkit = context.snapshot.wheel(_TOOLKIT_WHEEL)
+    toolkit = context.snapshot.wheel(TOOLKIT_WHEEL)
     lines = [line.strip() for line in package.requires]
-    if toolkit and _TOOLKIT_WHEEL in map(name_of, lines):
+    if toolkit and TOOLKIT_WHEEL in map(name_of, lines):
         lines += [line.strip() for line in toolkit.requires]
     for line in lines:
         name = name_of(line)
@@ -88,8 +88,8 @@ def _is_within(version: str, operator: str, limit: str) -> bool:
 
 def pins_of(context: CheckContext, package: Package, prefix: str, extras: Iterable[str] = ()) -> Iterator[Pin]:
     """Yield a package's pins of the names that start with `prefix`, with those made through cuda-toolkit."""
-    toolkit = context.snapshot.wheel(_TOOLKIT_WHEEL) if package.name != _TOOLKIT_WHEEL else None
-    prefixes = (prefix, _TOOLKIT_WHEEL) if toolkit else (prefix,)
+    toolkit = context.snapshot.wheel(TOOLKIT_WHEEL) if package.name != TOOLKIT_WHEEL else None
+    prefixes = (prefix, TOOLKIT_WHEEL) if toolkit else (prefix,)
     for line in package.requires:
         if not normalised(line.strip()).startswith(prefixes):
             continue
@@ -99,7 +99,7 @@ def pins_of(context: CheckContext, package: Package, prefix: str, extras: Iterab
         name = normalised(requirement.name)
         if name.startswith(prefix):
             yield Pin(name, requirement.specifier)
-        elif toolkit and name == _TOOLKIT_WHEEL:
+        elif toolkit and name == TOOLKIT_WHEEL:
             yield from pins_of(context, toolkit, prefix, requirement.extras)
 
 

@@ -28,11 +28,14 @@ def triton_of(context: CheckContext) -> Package | None:
 
 
 def jit_users(context: CheckContext, tool: Tool) -> list[JitUser]:
-    """List the packages that would compile with a tool here. Without a GPU, or a PyTorch for one, none would."""
+    """List the packages that compile with a tool here."""
+    return [] if tool == "triton" and not triton_of(context) else would_compile(context, tool)
+
+
+def would_compile(context: CheckContext, tool: Tool) -> list[JitUser]:
+    """List the packages that would compile with a tool. Without a GPU, or a PyTorch for one, none would."""
     snapshot, torch = context.snapshot, framework(context, "torch")
     if context.platform.name != "linux" or not usable_gpus(context) or not torch or torch.cuda.is_absent:
-        return []
-    if tool == "triton" and not triton_of(context):
         return []
     users = []
     for row in context.matrix.rows(JitPackage):

@@ -1,5 +1,7 @@
 """Faults of the nvcc that a build from this shell would pick. They count only where something compiles."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -11,6 +13,7 @@ from cudafix.model.toolchain import Compiler, Nvcc, Toolchain
 from cudafix.model.versions import between, major
 from cudafix.model.wording import listing
 from cudafix.rules.context import CheckContext, cached_per_context
+from cudafix.rules.driver.age import toolkit_too_new, toolkit_versions
 from cudafix.rules.packages import architectures
 from cudafix.rules.packages.replacements import staying_framework
 from cudafix.rules.packages.subjects import capabilities, gpus_with, usable_gpus
@@ -106,6 +109,23 @@ def toolchain_findings(context: CheckContext) -> list[Finding]:
         build = build._replace(packages=[*packages, *others])
         finding = _cannot_target(context, build, nvcc) or _rejected(context, build, nvcc) or finding
     return [finding] if finding else []
+
+
+def too_new_findings(context: CheckContext) -> Iterator[Finding]:
+    """Report an nvcc that builds what the driver cannot run, where no framework says which CUDA is wanted."""
+    snapshot, toolchain = context.snapshot, context.snapshot.building.toolchain
+    if snapshot.workloads or snapshot.building.caffe or not toolchain or not toolchain.nvcc:
+        return
+    nvcc = toolchain.nvcc
+    finding = toolkit_too_new(context, nvcc.version) if nvcc.version else None
+    # If no toolkit would do, the driver is at fault, and has a rule of its own.
+    if finding and not all(toolkit_too_new(context, cuda) for cuda in toolkit_versions(context)):
+        yield replace(
+            finding,
+            evidence=(_Build(toolchain, "", []).picked(nvcc), *finding.evidence),
+            advice="Build with an older toolkit, as one is installed; or else update the driver.",
+            detail=WrongToolkit(toolchain),
+        )
 
 
 def is_there_to_compile(context: CheckContext) -> bool:

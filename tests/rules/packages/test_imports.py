@@ -129,3 +129,32 @@ def test_only_torchaudio_refuses_another_cuda_minor(torch_machine, name, version
 def test_a_cuda_torchvision_cannot_be_imported_beside_a_cpu_torch(installed):
     installed.wheel("torchvision", "0.22.1+cu126")
     assert installed.faults() == [("framework.package-conflict", "error")]
+
+
+def skips(machine):
+    return " ".join(skip["reason"] for skip in machine.run("check", "--json").json["skipped"])
+
+
+@pytest.mark.parametrize(
+    ("lost", "is_error", "is_skipped"),
+    [("a/b/c/deep.py", True, False), ("a/b/c", True, False), ("a/b/lazy.py", False, True), ("a/tests", False, False)],
+)
+def test_a_module_is_missed_at_any_depth_of_an_extension(torch_machine, lost, is_error, is_skipped):
+    sources = {"__init__.py": "from .a.b.c import deep\n", "a/b/c/deep.py": "", "a/b/lazy.py": "", "a/tests/one.py": ""}
+    files = {f"alpha/{name}": text for name, text in sources.items()}
+    torch_machine.wheel(
+        "alpha", "1.0", {**files, "alpha/_C.so": shared_object("_C.so", ["libcudart.so.12"])}, ["torch"]
+    )
+    torch_machine.remove(f"{torch_machine.site}/alpha/{lost}")
+    assert torch_machine.faults() == [("library.missing", "error")] * is_error
+    assert any("alpha==1.0" in command for command in torch_machine.commands()) == is_error
+    assert (lost in skips(torch_machine)) == is_skipped
+
+
+def test_an_absent_requirement_that_nothing_is_seen_to_need_is_listed_as_skipped(torch_machine):
+    extras = ["nvidia-used==1; extra == 'used'", "nvidia-unused==1; extra == 'unused'"]
+    torch_machine.wheel("cuda-toolkit", "12.6", requires=extras)
+    for line in ("sympy", "cuda-toolkit[used]; os_name == 'posix'", "nvidia-elsewhere; os_name == 'nt'"):
+        torch_machine.append(f"{torch_machine.site}/torch-2.7.1+cu126.dist-info/METADATA", f"Requires-Dist: {line}\n")
+    assert torch_machine.faults() == []
+    assert "without sympy and nvidia-used is" in skips(torch_machine)

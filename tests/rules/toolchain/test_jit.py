@@ -211,3 +211,35 @@ def test_a_saved_snapshot_gives_the_same_faults(vllm_machine, tmp_path):
     assert vllm_machine.run("snapshot", "--output", str(saved)).status == 0
     replayed = cudafix("check", "--json", "--from", saved).json["findings"]
     assert {finding["id"] for finding in replayed} == {"toolkit.version-mismatch", MISSING, "link.missing"}
+
+
+def without_triton(machine, requirement='triton==3.6.0; platform_system == "Linux"'):
+    machine.remove(f"{machine.site}/triton-3.6.0.dist-info")
+    machine.append(f"{machine.site}/torch-2.11.0+cu130.dist-info/METADATA", f"Requires-Dist: {requirement}\n")
+    return machine
+
+
+def test_the_triton_that_pytorch_requires_is_installed(torch_machine):
+    machine = without_triton(torch_machine)
+    assert machine.faults() == [("framework.package-conflict", "warning")]
+    assert "triton==3.6.0" in machine.commands()[0]
+    machine.wheel("vllm", "0.22.0")
+    assert machine.faults() == [("framework.package-conflict", "error")]
+    machine.write(f"{machine.site}/triton/__init__.py", "")
+    assert machine.faults() == []
+
+
+def test_triton_is_not_missed_where_its_marker_leaves_it_out(torch_machine):
+    assert without_triton(torch_machine, 'triton==3.6.0; platform_machine == "s390x"').faults() == []
+
+
+def test_a_nightlys_triton_is_not_taken_from_pypi(torch_machine):
+    machine = without_triton(torch_machine, "pytorch-triton==3.6.0+git1234abcd")
+    assert machine.faults() == [("framework.package-conflict", "warning")]
+    assert machine.commands() == []
+
+
+def test_a_triton_whose_files_are_gone_is_reinstalled(vllm_machine):
+    vllm_machine.write(f"{vllm_machine.site}/triton-3.6.0.dist-info/RECORD", "triton/_C/libtriton.so,,\n")
+    assert vllm_machine.faults() == [("library.missing", "error")]
+    assert vllm_machine.commands()[0].endswith("--no-deps triton==3.6.0")

@@ -127,3 +127,12 @@ def test_xla_is_told_of_a_libdevice_that_is_there_and_keeps_its_other_flags(mach
     assert machine.commands()[-1] == f"export XLA_FLAGS={flags}"
     machine.variables["XLA_FLAGS"] = flags
     assert machine.faults() == []
+
+
+def test_the_default_toolkit_is_judged_against_the_driver_though_an_older_one_would_do(machine):
+    equip(machine, RTX_3090, driver="535.183.01", python="").toolkit("12.1.105", configured=False)
+    machine.toolkit("13.0.96")
+    gcc(machine, 12)
+    assert machine.faults() == [("driver.too-old", "warning")]
+    assert machine.commands() == ["export CUDA_HOME=/usr/local/cuda-12.1"]
+    assert machine.faults("--env", "CUDA_HOME=/usr/local/cuda-12.1") == []
