@@ -12,7 +12,8 @@ from cudafix.cli.next_command import machine_options, quoted
 from cudafix.model.patterns import regex
 from cudafix.model.request import Request
 
-_QUOTED = regex(r"`((?:sudo )?cudafix ([a-z]+)( [^`|]*)?)`")  # not a pipeline, whose end is another program's
+# The command may follow sudo, stand in an eval, or begin a pipeline.
+_QUOTED = regex(r'`(?P<start>(?:sudo |eval "\$\()?cudafix (?P<name>[a-z]+)(?P<rest> [^`|]*?)?)(?P<end>\)"| \|[^`]+)?`')
 _ELSEWHERE = regex(r"(?i)\b(on that machine|in that environment|in the built image)\b")
 _SENTENCE_END = regex(r"(?<=\.) (?=[A-Z`])")
 
@@ -22,9 +23,10 @@ _PLACE = frozenset({"--root", "--from", "--os"})
 _LIVE = _SUBJECT | _HARDWARE | {"--root", "--env", "--matrix"}
 # The flags that each command may be given. One that is not listed chooses no machine.
 FLAGS = {
-    **dict.fromkeys(("check", "why", "env"), _LIVE | {"--from"}),
+    **dict.fromkeys(("check", "why"), _LIVE | {"--from"}),
     **dict.fromkeys(("repair", "install", "use", "remove", "snapshot"), _LIVE),
     **dict.fromkeys(("undo", "history"), frozenset({"--root"})),
+    "env": _LIVE - {"--root"},  # another system's variables must not get into this shell
     "plan": _LIVE | _PLACE,
     "verify": _SUBJECT | {"--env", "--matrix"},
 }
@@ -47,7 +49,7 @@ class QuotedCommands:
         return " ".join(each if _ELSEWHERE.search(each) else _QUOTED.sub(self._completed, each) for each in sentences)
 
     def _completed(self, found: re.Match[str]) -> str:
-        command, name, arguments = found[1], found[2], (found[3] or "").split()
+        name, arguments = found["name"], (found["rest"] or "").split()
         if name not in FLAGS or "--help" in arguments or (name in _NEED_AN_ARGUMENT and not arguments):
             return found[0]
         options = [option for option in self._options if option[0] not in _settled_by(arguments)]
@@ -56,7 +58,7 @@ class QuotedCommands:
         if not self._can_reach(name, flags, accepted):
             return f"{found[0]} on that machine"
         added = quoted([word for option in options if option[0] in accepted for word in option])
-        return f"`{command} {added}`" if added else found[0]
+        return f"`{found['start']} {added}{found['end'] or ''}`" if added else found[0]
 
     def _can_reach(self, name: str, flags: set[str], accepted: frozenset[str]) -> bool:
         if (flags & _PLACE) - accepted:
@@ -82,6 +84,8 @@ def _settled_by(arguments: list[str]) -> set[str]:
     settled = set(arguments)
     if settled & {*_SUBJECT, "--all"}:
         settled |= _SUBJECT
+    if "--os" in settled:  # a machine that is only described
+        settled |= _SUBJECT | _PLACE | {"--env"}
     return settled
 
 

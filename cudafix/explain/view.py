@@ -7,6 +7,7 @@ from cudafix.explain import Hypothesis
 from cudafix.explain.answers import LEAD_TO_WATCH
 from cudafix.explain.paste import Paste
 from cudafix.model.findings import Diagnosis, Finding
+from cudafix.model.secrets import redact
 from cudafix.model.snapshot import Snapshot
 from cudafix.ui.findings import diagnosis_data, show_findings, show_skipped
 from cudafix.ui.page import Page
@@ -62,7 +63,11 @@ def _show_alternatives(page: Page, finding: Finding, prompt: str) -> None:
         page.heading("  -", "", other.summary, other.id, 4)
     if isinstance(finding, Hypothesis) and finding.test:
         page.prose("To tell which:", 2)
-        page.verbatim(f"{prompt} {finding.test}", 4, "command")
+        test = redact(f"{prompt} {finding.test}", page.secrets)
+        if prompt == "$":
+            page.command_line(test, 4)
+        else:
+            page.exact(test, 4)
         page.prose(finding.reading, 4)
 
 

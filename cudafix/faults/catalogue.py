@@ -635,7 +635,7 @@ FRAMEWORKS = (
         id="framework.package-conflict",
         title="Packages that must be built for each other are not",
         step_title="Resolve the package conflict",
-        advice="Uninstall every member of the set, then install one matching set in a single command.",
+        advice="Uninstall the packages that clash, then install matching releases of them in a single command.",
         found="Packages share a folder, or were built for different releases",
         fix="Remove the set, and install one that matches",
     ),

@@ -1,6 +1,7 @@
 """Plan `install driver`: a move to another branch, or from NVIDIA's runfile to packages."""
 
 import posixpath
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -41,7 +42,7 @@ def plan_driver(wanted: SpecifierSet, target: PlanTarget, matrix: Matrix, contex
         if not (context and _is_half_installed(context)):
             return _keeping(present, target, matrix, context)
         wanted = SpecifierSet(f"=={major(present)}")
-    obstacle = _obstacle(target, context)
+    obstacle = _obstacle(wanted, target, context)
     if obstacle:
         return Plan(root=target.root, conflicts=(obstacle,))
     without_runfile = replace(target, driver=None, has_runfile=False) if target.has_runfile else target
@@ -57,9 +58,15 @@ def plan_driver(wanted: SpecifierSet, target: PlanTarget, matrix: Matrix, contex
     return plan_of(target, steps, (), {"driver": str(choice.branch.branch)}, notes)
 
 
+def _planned_afar(wanted: SpecifierSet) -> str:
+    """Return an example of the command that plans this driver for a machine that is not at hand."""
+    spec = f"driver{wanted}".removesuffix(".*")
+    return f"cudafix plan {shlex.quote(spec)} --os ubuntu24.04"
+
+
 def _require_gpus(wanted: SpecifierSet, target: PlanTarget) -> None:
     if not target.gpus:
-        hint = "To plan for another machine, give --gpu and --os."
+        hint = f"For another machine, name its GPU and system: `{_planned_afar(wanted)} --gpu A100`"
         raise UsageError("No NVIDIA GPU is in sight, and the right driver depends on it.", hint)
     unknown = [gpu for gpu in target.gpus if not gpu.sm]
     if unknown and not any(clause.operator == "==" for clause in wanted):
@@ -97,12 +104,13 @@ def _keeping(present: str, target: PlanTarget, matrix: Matrix, context: CheckCon
     return plan_of(target, steps, (), {"driver": present}, [f"Driver {present} is installed."])
 
 
-def _obstacle(target: PlanTarget, context: CheckContext | None) -> str:
+def _obstacle(wanted: SpecifierSet, target: PlanTarget, context: CheckContext | None) -> str:
     """Return why the driver cannot be changed from here, if it cannot."""
     if target.is_jetson:
         return "A Jetson's driver is part of JetPack. Update that instead."
     if context and context.snapshot.hardware_is_stated:
-        return "--gpu and --driver describe another machine's hardware. Add --os to plan its driver."
+        advice = f"To plan its driver, name its system too: `{_planned_afar(wanted)}`"
+        return f"--gpu and --driver describe another machine's hardware. {advice}"
     if not target.may_change_driver:
         return "The driver is the host's or the cluster's, and cannot be changed from here. Ask its administrators."
     if context and _is_vgpu_guest(context):

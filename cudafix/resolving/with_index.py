@@ -83,7 +83,8 @@ def _resolved(
             problem = Problem(specs, target, matrix, resolver, planner, _mirrored, wheels, of_conda)
             return Chooser(problem, offline, _exact_pins(project, target), request.as_of).plan()
         except Unsolvable as error:
-            conflict = f"No set of packages meets the request on this machine. {error}."
+            advice = "Check the names, or allow more versions of those packages."
+            conflict = f"No set of packages meets the request on this machine. {error}. {advice}"
         except (ResolverFailed, StepFailed) as error:
             conflict = f"The packages could not be resolved, and nothing was changed. {error}."
     return Plan(root=target.root, conflicts=(conflict,))

@@ -17,7 +17,8 @@ _WINDOWS_FOLDERS = regex(r"\b[A-Za-z]:\\(?:[^\\:,;]{1,40}\\)+")  # their names h
 _QUOTED = regex("`[^`]+`")
 # It starts with a program and its quotes are paired, unlike what stands between two of a linker's `names'.
 _COMMAND = regex(r"""`[\w./~=-]+ (?:[^`'"]|'[^`']*'|"[^`"]*")+`""")
-_SHELL_WORD = regex(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|\S)+""")
+# What an eval's "$(...)" holds is words too.
+_SHELL_WORD = regex(r"""(?:(?<=eval )"\$\(|\)"|'[^']*'|"(?:\\.|[^"\\])*"|\\.|\S)+""")
 _FLAG = regex(r"--?[\w-]+")
 _HANGING = " " * 4
 _UNBREAKABLE_SPACE = "\0"  # only while wrapping; `printable` leaves none in the text

@@ -115,13 +115,12 @@ def _show_preview(page: Page, forecast: TransactionPreview, indent: int) -> None
     def short(version: str) -> str:
         return version.partition("=")[0]  # without conda's build string
 
-    replaced = (
-        f"{name} {short(old)}" + (f" to {short(new)}" if new != old else " again")
-        for name, (old, new) in forecast.replaced.items()
-    )
+    changed = [f"{name} {short(old)} to {short(new)}" for name, (old, new) in forecast.replaced.items() if new != old]
+    again = [f"{name} {short(old)}" for name, (old, new) in forecast.replaced.items() if new == old]
     added = sorted(f"{name} {short(version)}" for name, version in forecast.added.items())
     adds = "Adds" if forecast.is_complete else "Adds at least"
-    for label, names in (("Removes", list(forecast.removed)), ("Changes", list(replaced)), (adds, added)):
+    lists = {"Removes": list(forecast.removed), "Changes": changed, "Reinstalls": again, adds: added}
+    for label, names in lists.items():
         if names:
             page.prose(
                 f"{label} {len(names)}: {', '.join(names)}.", indent, style="warning" if label == "Removes" else ""

@@ -28,7 +28,7 @@ def show_scope(page: Page, judged: Sequence[Judged], diagnosis: Diagnosis, prefi
         page.prose(f"Judged by version alone: {_some_of(unjudged)}.", style="faint")
     for aspect in dict.fromkeys(aspect for each in judged for aspect in each.not_by):
         titles = [each.title for each in judged if aspect in each.not_by]
-        page.prose(f"Skipped the {aspect} of {_some_of(titles)}: they were not all looked up.", style="faint")
+        page.prose(f"Skipped the {aspect} of {_some_of(titles)}: an undefined one would go unnoticed.", style="faint")
     if not judged:
         page.prose(f"No GPU package or program was judged{where}.", style="faint")
     show_skipped(page, diagnosis.skipped)

@@ -25,10 +25,13 @@ def show_survey(page: Page, survey: Survey) -> None:
         _show_table(page, survey)
     else:
         page.prose("No conda environment, venv or Jupyter kernel was judged.")
-    if survey.shared.findings:
+    # A remark on the machine that is a fault for some environment is shown only there.
+    worse = {finding.key for row in survey.environments for finding in row.diagnosis.findings}
+    shared = [finding for finding in survey.shared.findings if finding.severity != "info" or finding.key not in worse]
+    if shared:
         page.gap()
         page.prose("On the machine itself:", style="strong")
-        show_findings(page, survey.shared.findings)
+        show_findings(page, shared)
     _show_faults(page, survey.environments)
     _show_gaps(page, survey)
     if survey.stated_driver:
@@ -147,7 +150,7 @@ def _unjudged(row: Surveyed) -> list[Skip]:
     skips = [Skip(each.title, "judged by version alone") for each in row.judged if not each.by]
     for aspect in dict.fromkeys(aspect for each in row.judged for aspect in each.not_by):
         titles = [each.title for each in row.judged if aspect in each.not_by]
-        skips.append(Skip(f"the {aspect} of {first_few(titles)}", "they were not all looked up"))
+        skips.append(Skip(f"the {aspect} of {first_few(titles)}", "an undefined one would go unnoticed"))
     return skips
 
 

@@ -214,3 +214,10 @@ def test_the_fix_for_a_stated_driver_can_be_pasted(server):
     suggested = server.run("check", "--all", "--driver", "470.256.02").out.rpartition("first fix:")[2]
     result = cudafix(*shlex.split(suggested.replace("\\\n", ""))[1:])
     assert result.status == 0 and "torch" in result.out, result.words
+
+
+def test_a_missing_gpu_is_told_once(machine):
+    machine.venv()
+    machine.torch()
+    machine.flags = []
+    assert machine.run("check", "--all").out.count("There is no NVIDIA GPU here") == 1

@@ -8,8 +8,10 @@ import pytest
 
 from cudafix.cli.commands import load_command
 from cudafix.cli.quoted_commands import FLAGS, QuotedCommands
+from cudafix.model.preview import TransactionPreview
 from cudafix.model.request import Request
 from cudafix.ui.page import Page
+from cudafix.ui.plans import show_steps
 from tests.support.commands import cudafix
 
 MOUNTED = Request(root="/mnt/old disk", python="/env")
@@ -41,6 +43,9 @@ def test_a_command_is_given_only_flags_that_it_has(name):
         (Request(from_file="a.json"), "`cudafix why cudnn`", "`cudafix why cudnn --from a.json`"),
         (Request(from_file="a.json"), "`cudafix repair`", "`cudafix repair` on that machine"),
         (Request(from_file="a.json"), "`cudafix snapshot`", "`cudafix snapshot` on that machine"),
+        (Request(gpus=("T4",)), '`eval "$(cudafix env)"`', '`eval "$(cudafix env --gpu T4)"`'),
+        (MOUNTED, '`eval "$(cudafix env --python x)"`', '`eval "$(cudafix env --python x)"` on that machine'),
+        (Request(driver="580"), "`cudafix env | iex`", "`cudafix env --driver 580 | iex`"),
         (Request(os="rocky9"), "`cudafix plan jax`", "`cudafix plan jax --os rocky9`"),
         (Request(os="rocky9"), "`cudafix install jax`", "`cudafix install jax` on that machine"),
         (Request(variables={"HF_TOKEN": "hf_0123456789", "A": "b"}), "`cudafix check`", "`cudafix check --env A=b`"),
@@ -61,7 +66,6 @@ def test_a_quoted_command_gets_the_flags_that_chose_the_machine(asked, text, exp
         "`cudafix use` there chooses another.",
         "`cudafix plan --help` tells more.",
         "`cudafix matrix T4` lists them.",
-        "`cudafix env | Invoke-Expression` corrects it.",
         "`dmesg | cudafix explain` names it.",
         "On that machine, `cudafix repair` acts.",
         "Then run `cudafix verify` in that environment.",
@@ -118,6 +122,14 @@ def test_a_long_command_fits_and_can_be_pasted(width):
     assert as_a_shell_reads(str(closing)) == as_a_shell_reads(str(advice).split("`")[1]) == LONG
 
 
+def test_a_long_eval_fits_and_can_be_pasted():
+    page = Page(width=40)
+    page.prose("""Run: `eval "$(printf 'echo %s;' --python /srv/speech/env --gpu 'GTX 1080' --driver 580)"`""")
+    done = subprocess.run(["sh", "-c", str(page).split("`")[1]], capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines() == ["--python", "/srv/speech/env", "--gpu", "GTX 1080", "--driver", "580"]
+    assert max(map(len, page.lines)) <= 40
+
+
 def test_on_windows_a_long_command_stays_on_one_line():
     page, command = Page(width=40, for_windows=True), r'cudafix repair --python "C:\My envs\speech" --gpu T4'
     page.prose(f"Run `{command}` next.")
@@ -152,3 +164,27 @@ def test_two_frameworks_need_a_toolkit_in_the_plural(gpu_windows):
     gpu_windows.tensorflow()
     said = gpu_windows.run("plan", "torch").words
     assert "TensorFlow 2.10.1 need it" in said and "2.10.1 accept it" in said and "above" not in said
+
+
+@pytest.mark.parametrize("stated", [(), ("--gpu", "T4", "--driver", "535")])
+def test_a_driver_for_another_machine_is_refused_with_the_plan_for_it(machine, stated):
+    (command,) = quoted_in(machine.run("install", "driver==580", "--dry-run", *stated))
+    assert cudafix(*command, "--json").json["stack"] == {"driver": "580"}
+
+
+def test_the_test_that_explain_proposes_fits():
+    said = cudafix("explain", "Cannot dlopen some GPU libraries. Skipping registering GPU devices...").out
+    assert "$ TF_CPP_MAX_VLOG_LEVEL=3" in said and max(map(len, said.splitlines())) <= 80
+
+
+def test_a_missing_library_is_named_by_its_package(tensorflow_machine):
+    for path in (tensorflow_machine / tensorflow_machine.lib).glob("libcudnn*"):
+        path.unlink()
+    assert "Install the release of cudnn that has it." in tensorflow_machine.said()
+
+
+def test_a_preview_tells_a_reinstall_from_a_change(unlinked_cudnn):
+    page = Page()
+    preview = TransactionPreview(replaced={"torch": ("2.7.1", "2.7.1"), "numpy": ("2.0", "1.26")})
+    show_steps(page, unlinked_cudnn.plan().steps, "/", {0: preview})
+    assert "Changes 1: numpy 2.0 to 1.26." in str(page) and "Reinstalls 1: torch 2.7.1." in str(page)

@@ -66,6 +66,7 @@ torchvision-mismatch: &torchvision
   advice: Run `pip uninstall torch torchvision`, then install both in one command, from one index.
 companion-mismatch:
   causes: [framework.package-conflict]
+  advice: Uninstall the two packages that the message is about, then install both in one command, from one index.
 torch-library-not-found:
   causes: [framework.package-conflict, framework.cpu-only]
   summary: An extension was built for another PyTorch

@@ -2,7 +2,7 @@
 
 import posixpath
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from msgspec import Struct
@@ -10,10 +10,10 @@ from msgspec import Struct
 from cudafix.faults import new_finding
 from cudafix.loader.process import Lookup
 from cudafix.model.findings import Finding
-from cudafix.model.libraries import DRIVER_API, is_driver_library, is_gpu_library, stem, suffix
+from cudafix.model.libraries import DRIVER_API, component_of, is_driver_library, is_gpu_library, stem, suffix
 from cudafix.model.snapshot import EnvironmentModule, Package, Workload
 from cudafix.model.versions import numbers, release
-from cudafix.model.wording import capitalised, count, listing
+from cudafix.model.wording import capitalised, listing
 from cudafix.rules.context import CheckContext, ElfDependency
 from cudafix.rules.driver.installed import installed_versions, is_stub
 from cudafix.rules.libraries.cache import StaleCache, cache_findings
@@ -280,6 +280,13 @@ def _lasting_name(context: CheckContext, folder: str) -> str:
     return NIXOS_FOLDER if is_nixos_driver else folder
 
 
+def _advice_to_add(names: Sequence[str]) -> str:
+    """Return the advice for GPU libraries that no installed package has."""
+    components = dict.fromkeys(component.name for component in map(component_of, names) if component)
+    part = listing(components) if components else "CUDA"
+    return f"Install the release of {part} that has {'it' if len(names) == 1 else 'them'}. The driver stays as it is."
+
+
 def _missing(context: CheckContext, dependencies: list[ElfDependency]) -> Finding:
     first, owner = dependencies[0], _lost_by(context, dependencies[0])
     workload, names = first.workload, names_of(dependencies)
@@ -288,8 +295,8 @@ def _missing(context: CheckContext, dependencies: list[ElfDependency]) -> Findin
     evidence += _wrong_abi_evidence(dependencies)
     others = _other_versions(context, first.name)
     if owner:
-        files = count(len(names), "such file")
-        evidence.append(f"{owner.name} {owner.version} is installed and lists {files}, now gone.")
+        files = "that file" if len(names) == 1 else "those files"
+        evidence.append(f"{owner.name} {owner.version} is installed, but has lost {files}.")
         advice = f"Reinstall {owner.name}."
     elif is_driver_library(first.name):
         advice = "It is part of NVIDIA's driver, not of the CUDA toolkit: install the driver's compute libraries."
@@ -297,7 +304,7 @@ def _missing(context: CheckContext, dependencies: list[ElfDependency]) -> Findin
         if others:
             why = "a symlink across versions does not work"
             evidence.append(f"This machine has {listing(others[:2])}, which cannot stand in: {why}.")
-        advice = f"Add {'it' if len(names) == 1 else 'them'} beside what is installed. The driver stays as it is."
+        advice = _advice_to_add(names)
     else:
         evidence.append(f"{first.lookup.requester.path} links to {first.name}, and does not load without it.")
         advice = "It is not part of CUDA: install the package that provides it."
