@@ -7,6 +7,7 @@ installed with --no-deps. It counts if an unconditional import statement leads t
 import re
 from collections import deque
 from collections.abc import Collection, Iterator
+from typing import Literal
 
 from cudafix.frameworks.names import PACKAGED
 from cudafix.frameworks.python_sources import imports_of, is_undefined, source_of
@@ -20,6 +21,7 @@ from cudafix.model.wording import first_few
 
 _MOST_MODULES = 3000
 _LONGEST_SOURCE = 1 << 20
+_LONGEST_NOTICE = 2000  # a module of this many bytes may be only a licence and a docstring
 _LONGEST_RECORD = 1 << 25
 # The requirements whose module has another name.
 _MODULES = {"absl-py": "absl", "pillow": "PIL", "protobuf": "google.protobuf", "pyyaml": "yaml"}
@@ -38,6 +40,7 @@ def probe_imports(context: ProbeContext, snapshot: Snapshot) -> None:
             continue
         broken = list(_unmet_requirements(context, package, workload, top, installed))
         broken += _old_requirements(context, snapshot, package, workload, top)
+        snapshot.broken_imports += _hiding_module(context, snapshot, package, workload, top)
         if workload.name in PACKAGED:
             broken += [*_damaged_files(context, package, workload, top), *_other_python(context, package, workload)]
             if workload.cuda.is_unknown and not broken:
@@ -56,6 +59,25 @@ def _top_module(package: Package, workload: Workload) -> str:
     site, location = (path.replace("\\", "/") for path in (package.location, workload.location))
     top = location.removeprefix(f"{site}/").partition("/")[0]
     return top if top.isidentifier() else ""
+
+
+def _hiding_module(
+    context: ProbeContext, snapshot: Snapshot, package: Package, workload: Workload, top: str
+) -> Iterator[BrokenImport]:
+    """Yield the module of the same name that Python finds before the installed package, if there is one."""
+    reader = context.reader
+    installed = source_of(reader, package.location, top)
+    if not installed:
+        return
+    # A process that runs a script searches that script's folder, and not its working folder.
+    here = [] if snapshot.process else [reader.working_folder]
+    for folder in (*here, *context.python.site_folders):
+        found = source_of(reader, folder.rstrip("/"), top)
+        if found:
+            if reader.real(found) != reader.real(installed):
+                kind: Literal["hidden here", "hidden"] = "hidden here" if folder in here else "hidden"
+                yield BrokenImport(workload.name, kind, found.removesuffix("/__init__.py"))
+            return
 
 
 def _unmet_requirements(
@@ -114,7 +136,7 @@ def _damaged_files(context: ProbeContext, package: Package, workload: Workload, 
     if f"{top}/{_TORCH_HELPER}" in sizes and not reader.exists(f"{site}/{top}/{_TORCH_HELPER}"):
         yield BrokenImport(workload.name, "lost", f"{site}/{top}/{_TORCH_HELPER}")
 
-    suspects = _lost_modules(context, site, [name for name in sizes if name.endswith(".py")])
+    suspects = _lost_modules(context, site, {name: size for name, size in sizes.items() if name.endswith(".py")})
     tops = {name.partition("/")[0] for name in sizes}
     for module, importer in _imported(context, site, top, tops, suspects).items():
         yield BrokenImport(workload.name, "lost", suspects[module], importer)
@@ -173,18 +195,18 @@ def _recorded_sizes(context: ProbeContext, package: Package) -> dict[str, int]:
     return {name.decode(): int(size or 0) for name, size in re.findall(row, _record(context, package))}
 
 
-def _lost_modules(context: ProbeContext, site: str, sources: list[str]) -> dict[str, str]:
+def _lost_modules(context: ProbeContext, site: str, sizes: dict[str, int]) -> dict[str, str]:
     """Return the path of each module or subpackage that is gone. Slim images keep a .pyc in place of a .py."""
     listings: dict[str, set[str]] = {}
     lost = {}
-    for source in sources:
-        # A folder is still imported without its __init__.py.
-        entry = source.removesuffix("/__init__.py")
+    for source, size in sizes.items():
+        # A folder is still imported without its __init__.py, which is no loss if that held no code.
+        entry = source if size > _LONGEST_NOTICE else source.removesuffix("/__init__.py")
         folder, _, name = f"{site}/{entry}".rpartition("/")
         if folder not in listings:
             listings[folder] = set(context.reader.names(folder))
         if listings[folder].isdisjoint((name, f"{name}c")):
-            lost[entry.removesuffix(".py").replace("/", ".")] = f"{site}/{entry}"
+            lost[entry.removesuffix(".py").removesuffix("/__init__").replace("/", ".")] = f"{site}/{entry}"
     # Below a folder that is gone, only the folder counts.
     return {module: path for module, path in lost.items() if module.rpartition(".")[0] not in lost}
 

@@ -117,6 +117,8 @@ def _stated_hardware_skips(context: CheckContext) -> Iterable[Skip]:
         reason = "with --gpu or --driver, this machine's devices and kernel module are not judged"
         for fault in ("gpu.absent", "driver.missing", "driver.not-loaded", "driver.next-boot"):
             yield Skip(fault, reason)
+        if "CUDA_VISIBLE_DEVICES" in context.snapshot.variables:
+            yield Skip("gpu.hidden", reason)
 
 
 # Causes come before what they may cause: among findings of one severity, this is the order shown.

@@ -45,3 +45,9 @@ def test_a_dozen_extensions_share_a_row(gpu_machine):
         gpu_machine.wheel(name, "1.0", {f"{name}/_C.so": shared_object("_C.so", ["libcudart.so.11.0"])})
     lines = gpu_machine.run("check").out.splitlines()
     assert sum(line.startswith("Packages  for CUDA 11: ") for line in lines) == 1
+
+
+def test_a_variable_that_stated_hardware_sets_aside_is_listed_as_skipped(torch_machine):
+    torch_machine.variables["CUDA_VISIBLE_DEVICES"] = "-1"
+    skipped = torch_machine.run("check", "--json", "--gpu", "T4", "--driver", "570.86.15").json["skipped"]
+    assert "gpu.hidden" in [skip["id"] for skip in skipped]

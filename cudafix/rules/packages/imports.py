@@ -1,4 +1,4 @@
-"""Packages whose Python code cannot be imported: a file of their own is gone, or a requirement is not met."""
+"""Packages that cannot be imported: a file of theirs is gone, a requirement is not met, or a namesake comes first."""
 
 from collections.abc import Iterator
 
@@ -33,12 +33,31 @@ def import_findings(context: CheckContext) -> Iterator[Finding]:
     for workload in context.snapshot.workloads:
         broken = [each for each in context.snapshot.broken_imports if each.workload == workload.name]
         damaged = [each for each in broken if each.kind in _DAMAGE]
-        unmet = [each for each in broken if each.kind not in _DAMAGE]
+        unmet = [each for each in broken if each.kind in ("not installed", "too old")]
+        yield from (_hidden(workload, each) for each in broken if each.kind in ("hidden", "hidden here"))
         package = context.snapshot.wheel(workload.package)
         if damaged and package:
             yield _damaged(workload, package, damaged[0])
         if unmet:
             yield _unmet(workload, unmet)
+
+
+def _hidden(workload: Workload, broken: BrokenImport) -> Finding:
+    """Only warn: the other copy may be meant, and may work."""
+    if broken.kind == "hidden here":
+        cause = f"Python that is started in this folder imports {broken.subject}."
+        advice = "Unless that is deliberate, rename it, or work in another folder."
+    else:
+        cause = f"Python imports {broken.subject}, whose folder comes earlier in its search."
+        advice = "Unless that is deliberate, rename it, or take its folder off PYTHONPATH."
+    return new_finding(
+        "framework.package-conflict",
+        severity="warning",
+        subject=broken.subject,
+        summary=f"Another module hides {title_of(workload)}",
+        evidence=(cause, "cudafix has judged the installed package, and not that one."),
+        advice=advice,
+    )
 
 
 def _damaged(workload: Workload, package: Package, broken: BrokenImport) -> Finding:

@@ -158,3 +158,34 @@ def test_an_absent_requirement_that_nothing_is_seen_to_need_is_listed_as_skipped
         torch_machine.append(f"{torch_machine.site}/torch-2.7.1+cu126.dist-info/METADATA", f"Requires-Dist: {line}\n")
     assert torch_machine.faults() == []
     assert "without sympy and nvidia-used is" in skips(torch_machine)
+
+
+def test_a_lost_init_that_held_code(installed):
+    record = f"{installed.site}/torch-2.7.1.dist-info/RECORD"
+    installed.append(record, "torch/nn/__init__.py,,5000\n")
+    installed.remove(f"{installed.site}/torch/nn/__init__.py")
+    assert not imports(installed)
+    assert installed.faults() == [("library.missing", "error")]
+    assert "torch/nn/__init__.py" in installed.said()
+
+
+@pytest.mark.parametrize("name", ["torch.py", "torch/__init__.py"])
+def test_a_namesake_on_pythonpath_hides_the_package(installed, name):
+    installed.write(f"/srv/code/{name}", "")
+    installed.variables["PYTHONPATH"] = "/srv/code"
+    assert installed.faults() == [("framework.package-conflict", "warning")]
+    assert "/srv/code/torch" in installed.said()
+    assert not any(step["commands"] for step in installed.steps())
+
+
+def test_a_namesake_in_the_working_folder_hides_the_package(installed):
+    installed.write("/torch.py", "")  # under --root, that is the working folder
+    assert installed.faults() == [("framework.package-conflict", "warning")]
+    assert "in this folder" in installed.said()
+
+
+def test_a_plain_folder_or_a_link_to_the_package_hides_nothing(installed):
+    installed.write("/srv/notes/torch/ideas.py", "")
+    installed.link("/srv/links/torch", f"{installed.site}/torch")
+    installed.variables["PYTHONPATH"] = "/srv/notes:/srv/links"
+    assert installed.faults() == []
