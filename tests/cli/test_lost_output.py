@@ -43,6 +43,7 @@ def test_a_reader_that_leaves_early_changes_no_status(unlinked_cudnn):
         assert (done.returncode, done.stderr) == (status, b"")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("redirection", [">/dev/full 2>/dev/full", ">&- 2>&- <&-"])
 def test_a_repair_and_its_undo_go_on_without_any_output(unlinked_cudnn, redirection):
     before = unlinked_cudnn.state()

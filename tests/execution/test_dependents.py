@@ -7,7 +7,7 @@ import pytest
 from cudafix.execution.dependencies.installed import read_installed
 from cudafix.execution.runner import CommandRunner
 from cudafix.model.requirements import Bound
-from tests.support.environments import always_with_both, execute, simulate, with_both
+from tests.support.environments import execute, simulate, with_both
 
 
 def run(*steps):
@@ -28,7 +28,7 @@ def add_conda_record(environment, name, version, *depends, holds=""):
     (environment.prefix / f"conda-meta/{name}-{version}-0.json").write_text(json.dumps(record))
 
 
-@always_with_both
+@with_both
 def test_an_install_that_needs_what_a_neighbour_rules_out_changes_nothing(environment, index):
     environment.unpack(index.wheel("arrays", "2.1"), index.wheel("science", "1.0", "arrays>=2"))
     index.wheel("arrays", "1.26")

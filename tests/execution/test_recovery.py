@@ -61,6 +61,7 @@ def faults(environment):
     return [(finding["id"], finding["severity"]) for finding in findings if finding["severity"] != "info"]
 
 
+@pytest.mark.slow
 def test_killed_after_the_removal_check_says_so_and_repair_carries_on(broken_environment, stalled, tmp_path):
     killing.kill(*stalled, with_children=True)
     assert broken_environment.packages == []
@@ -81,6 +82,7 @@ def test_killed_after_the_removal_check_says_so_and_repair_carries_on(broken_env
     assert fingerprint(broken_environment.prefix) == broken_environment.before
 
 
+@pytest.mark.slow
 def test_a_package_manager_that_outlives_cudafix_keeps_the_lock(
     broken_environment, stalled, index, tmp_path, monkeypatch
 ):
@@ -94,6 +96,7 @@ def test_a_package_manager_that_outlives_cudafix_keeps_the_lock(
     assert not list(tmp_path.glob("cudafix-*"))
 
 
+@pytest.mark.slow
 def test_after_a_kill_a_half_written_file_goes_and_an_edited_one_stops_everything(broken_environment, stalled):
     killing.kill(*stalled, with_children=True)
     module = broken_environment.site / "onnxruntime/__init__.py"
@@ -109,6 +112,7 @@ def test_after_a_kill_a_half_written_file_goes_and_an_edited_one_stops_everythin
     assert fingerprint(broken_environment.prefix) == broken_environment.before
 
 
+@pytest.mark.slow
 def test_a_run_that_cannot_be_rolled_back_can_be_given_up(broken_environment, stalled, index):
     killing.kill(*stalled, with_children=True)
     broken_environment.install_by_hand(onnxruntime(index, "onnxruntime", "1.21.0"))
@@ -118,6 +122,7 @@ def test_a_run_that_cannot_be_rolled_back_can_be_given_up(broken_environment, st
     assert faults(broken_environment) == [("framework.cpu-only", "error")]
 
 
+@pytest.mark.slow
 def test_another_environment_is_told_which_one_the_killed_run_was_changing(broken_environment, stalled):
     killing.kill(*stalled, with_children=True)
     findings = cudafix("check", "--json", "--python", sys.executable, "--only", "run.*").json["findings"]

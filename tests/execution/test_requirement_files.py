@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import package_index
 from tests.support.commands import cudafix
-from tests.support.environments import always_with_both, with_both
+from tests.support.environments import with_both
 from tests.support.package_index import Index
 
 HARDWARE = ("--gpu", "A100", "--driver", "550.107.02", "--only", "framework.*")
@@ -51,7 +51,7 @@ def hashed(requirement, file):
     return f"{requirement} \\\n    --hash=sha256:{hashlib.sha256(file.read_bytes()).hexdigest()}"
 
 
-@always_with_both
+@with_both
 def test_a_lock_file_installs_whole_and_only_with_the_right_hashes(project, environment, index):
     wheels = {
         "torch==2.1.2": torch(index, "2.1.2", "nvidia-cublas-cu12==12.1.3.1", "sympy"),

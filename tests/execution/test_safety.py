@@ -49,6 +49,7 @@ def killed_at(write, machine, *words):
     return os.WIFSIGNALED(os.waitpid(child, 0)[1])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("resume", [False, True])
 def test_a_repair_killed_at_any_write_is_finished_or_undone(mislinked_machine, resume):
@@ -67,6 +68,7 @@ def test_a_repair_killed_at_any_write_is_finished_or_undone(mislinked_machine, r
     assert write > 15
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_an_undo_killed_at_any_write_is_finished_by_the_next(mislinked_machine):
     before = mislinked_machine.state()

@@ -19,7 +19,6 @@ from tests.support.compiling import shared_object
 from tests.support.environments import (
     SLOW_PIP,
     Environment,
-    always_with_both,
     execute,
     fingerprint,
     simulate,
@@ -47,7 +46,7 @@ def assert_refused(environment, *words):
     assert fingerprint(environment.prefix) == before
 
 
-@always_with_both
+@with_both
 def test_a_users_own_build_comes_back_with_its_scripts_data_and_bytecode(environment, index):
     own = {
         "lets/__init__.py": "",

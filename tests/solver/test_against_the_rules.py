@@ -5,6 +5,7 @@ CUDAFIX_EXAMPLES=200 tries that many machines.
 
 import os
 
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -96,6 +97,7 @@ def test_a_solved_stack_passes_the_rules(tmp_path_factory, spec, gpus, driver):
     assert machine.run("plan", *spec.split(), "--json").json["stack"] == stack
 
 
+@pytest.mark.slow
 @settings(max_examples=EXAMPLES // 3 + 1)
 @given(st.lists(st.sampled_from(GPUS), min_size=1, max_size=2), st.sampled_from(["10.0.130", "11.8.89", "12.8.90"]))
 def test_a_planned_caffe_passes_the_rules(tmp_path_factory, gpus, toolkit):
