@@ -1,6 +1,7 @@
 """Fetching, changing and building a tree, and undoing that, with the real git, make and sed."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -21,7 +22,7 @@ from cudafix.model.request import Request
 # It has the targets and the folders of Caffe's. A source that says "error" does not compile.
 MAKEFILE = """
 proto: ; @mkdir -p .build_release distribute/bin; ln -sfn .build_release build
-tools: .build_release/a.o .build_release/b.o ; @cat $^ >.build_release/caffe.bin
+tools: .build_release/a.o .build_release/b.o ; @cat $^ | tee .build_release/caffe.o >.build_release/caffe.bin
 pycaffe: ; @echo module >python/caffe/_caffe.so
 .build_release/%.o: %.cpp
 \t@ echo CXX $<
@@ -141,14 +142,32 @@ def test_a_build_counts_its_files_and_undo_brings_the_former_build_back(execute,
     assert contents(tree) == before
 
 
-def test_pruning_deletes_the_former_build_but_no_model_that_was_in_it(execute, tree):
+@pytest.mark.parametrize("name", ["lenet.caffemodel", "weights.bin"])
+def test_pruning_deletes_the_former_build_but_no_model_that_was_in_it(execute, tree, name):
     subprocess.run(["make", "-C", tree, "-j1", "proto", "tools", "pycaffe"], check=True)
-    (tree / "build/lenet.caffemodel").write_text("a week of work")
+    (tree / "build" / name).write_text("a week of work")
     run, _ = execute(build(tree))
     (saved,) = prune(run.store, prunable(run.store, ""))
     assert not list(tree.glob(".cudafix-former-build-*")) and (tree / "build/caffe.bin").exists()
-    assert saved == str(tree / "saved-from-build-1/build_release/lenet.caffemodel") and os.path.getsize(saved) == 14
+    assert saved == str(tree / "saved-from-build-1/build_release" / name) and os.path.getsize(saved) == 14
     assert prunable(run.store, "") == []
+
+
+def test_a_run_whose_tree_is_gone_keeps_nothing_and_can_be_pruned(execute, tree):
+    run, _ = execute(build(tree))
+    shutil.rmtree(tree)
+    assert prunable(run.store, "") == []
+    assert prune(run.store, prunable(run.store, run.id)) == []
+
+
+def test_a_users_bin_file_outlives_a_second_try_and_undo(execute, tree):
+    (tree / "b.cpp").write_text("error\n")
+    run, _ = execute(build(tree))
+    (tree / "build/data_batch_1.bin").write_text("images")
+    (tree / "b.cpp").write_text("b\n")
+    assert execute(build(tree))[1] == ""
+    assert not revert(run, quiet).problems
+    assert (tree / "saved-from-build-1/build_release/data_batch_1.bin").read_text() == "images"
 
 
 def test_a_model_in_the_builds_folder_outlives_a_second_try_and_undo(execute, tree):

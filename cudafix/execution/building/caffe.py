@@ -104,8 +104,9 @@ def _drop_cut_off_files(tree: Tree, folder: str, objects: str) -> None:
     """Delete what a compiler may have been writing when it was killed, which make would take for finished."""
     paths = [tree.resolve(f"{folder}/{name}") for name in _PYTHON_OUTPUTS]
     paths += tree.descendants(tree.real_folder(objects))
-    files = {path: entry for path in paths if (entry := tree.entry(path)) and entry.kind == "file"}
-    newest = max(entry.modified_ns for path, entry in files.items() if _is_output(path))
+    outputs = [path for path in paths if _is_output(tree, path)]
+    files = {path: entry for path in outputs if (entry := tree.entry(path)) and entry.kind == "file"}
+    newest = max(entry.modified_ns for entry in files.values())
     for path, entry in files.items():
         is_linked = re.fullmatch(_LINKED, path) or path.endswith(_PYTHON_OUTPUTS)
         is_suspect = not entry.size or entry.modified_ns > newest - _LAST_MOMENT_NS
@@ -113,7 +114,9 @@ def _drop_cut_off_files(tree: Tree, folder: str, objects: str) -> None:
             tree.unlink(path)
 
 
-def _is_output(path: str) -> bool:
+def _is_output(tree: Tree, path: str) -> bool:
+    if path.endswith(".bin"):  # weights and data sets are named so too, but make links each program beside its object
+        return tree.entry(f"{path.removesuffix('.bin')}.o") is not None
     return bool(re.fullmatch(f"{_COMPILED}|{_LINKED}", path)) or path.endswith((*_MARKERS, *_PYTHON_OUTPUTS))
 
 
@@ -192,7 +195,7 @@ def _save_users_files(tree: Tree, top: str, outputs: list[str]) -> list[str]:
     for output in outputs:
         for path in list(tree.descendants(output)):
             entry = tree.entry(path)
-            if entry and entry.kind == "file" and not _is_output(path):
+            if entry and entry.kind == "file" and not _is_output(tree, path):
                 saved.append(os.path.join(place, os.path.relpath(path, os.path.dirname(output)).lstrip(".")))
                 os.makedirs(tree.native(os.path.dirname(saved[-1])), exist_ok=True)
                 os.rename(tree.native(path), tree.native(saved[-1]))
