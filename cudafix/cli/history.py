@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cudafix.cli import console
-from cudafix.cli.next_command import next_command
+from cudafix.cli.next_command import next_command, quoted
 from cudafix.cli.options import DryRun, Json, Root, Yes
 from cudafix.host.machine import checked_root
 from cudafix.model.errors import UsageError
@@ -41,7 +41,8 @@ def history(
     store = Store(checked_root(root))
     console.speak_of(Request(root=store.root))
     if run and not prune:
-        raise UsageError("history takes a run only with --prune.", f"To take it back: `cudafix undo {run}`")
+        undo = quoted(["cudafix", "undo", run])
+        raise UsageError("history takes a run only with --prune.", f"To take it back: `{undo}`")
     for damaged in store.damaged():
         console.tell(damaged.damage, "warning")
     pruned = _prune(store, run, dry_run=dry_run, yes=yes, json=json) if prune else None

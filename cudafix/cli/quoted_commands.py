@@ -82,7 +82,7 @@ class QuotedCommands:
 def _settled_by(arguments: list[str]) -> set[str]:
     """Return the flags that a command's own arguments leave no room for."""
     settled = set(arguments)
-    if settled & {*_SUBJECT, "--all"}:
+    if settled & {"--python", "--pid", "--app", "--all"}:  # not --caffe: its pycaffe is for the chosen Python
         settled |= _SUBJECT
     if "--os" in settled:  # a machine that is only described
         settled |= _SUBJECT | _PLACE | {"--env"}

@@ -38,6 +38,7 @@ def test_a_command_is_given_only_flags_that_it_has(name):
         (MOUNTED, "`cudafix check --all`", f"`cudafix check --all {ROOT}`"),
         (MOUNTED, "`cudafix verify` tells", "`cudafix verify` on that machine tells"),
         (Request(pid=7), "`cudafix install jax --python new`", "`cudafix install jax --python new`"),
+        (Request(python="/env", caffe="/c"), "`cudafix repair --caffe .`", "`cudafix repair --caffe . --python /env`"),
         (Request(driver="470"), "`cudafix check --driver 580`", "`cudafix check --driver 580`"),
         (Request(gpus=("T4",)), "`cudafix verify`", "`cudafix verify` on that machine"),
         (Request(from_file="a.json"), "`cudafix why cudnn`", "`cudafix why cudnn --from a.json`"),
@@ -103,6 +104,10 @@ def test_a_text_from_any_machine_gets_no_flags_unless_it_is_from_here(torch_mach
 def test_a_refusal_quotes_commands_for_the_same_root(machine, words):
     (command,) = quoted_in(machine.run(*words))
     assert command[-2:] == ["--root", str(machine.root)]
+
+
+def test_a_run_that_the_user_typed_stays_one_word(machine):
+    assert quoted_in(machine.run("history", "a; b")) == [["undo", "a; b", "--root", str(machine.root)]]
 
 
 LONG = ["cudafix", "plan", "jax<=0.4", "--root", "/mnt/it's an old disk", "--gpu", "GTX 1080 Ti", "--env", 'A="b c"']
