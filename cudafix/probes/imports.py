@@ -145,7 +145,9 @@ def _damaged_files(context: ProbeContext, package: Package, workload: Workload, 
 def _lost_sources(context: ProbeContext, package: Package, top: str) -> dict[str, str]:
     """Return the path of each of an extension's modules that is gone, however deep, but for tests and the like."""
     by_folder: dict[bytes, list[bytes]] = {}
-    for folder, stem in re.findall(rb"\n(%b[\w/]*)/(\w+)\.py," % re.escape(top.encode()), _record(context, package)):
+    # A folder is imported just the same without an empty __init__.py, which wheels that share a namespace all list.
+    row = rb"\n(%b[\w/]*)/(?!__init__\.py,[^,\n]*,0\b)(\w+)\.py," % re.escape(top.encode())
+    for folder, stem in re.findall(row, _record(context, package)):
         by_folder.setdefault(folder, []).append(stem)
     lost = {}
     for key, stems in by_folder.items():

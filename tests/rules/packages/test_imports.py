@@ -151,6 +151,16 @@ def test_a_module_is_missed_at_any_depth_of_an_extension(torch_machine, lost, is
     assert (lost in skips(torch_machine)) == is_skipped
 
 
+@pytest.mark.parametrize("lost", ["alpha/__init__.py", "alpha/ops/__init__.py"])
+def test_an_empty_init_is_no_loss(torch_machine, lost):
+    """Wheels that share a namespace each list one, and uninstalling any of them deletes it."""
+    binary = shared_object("_C.so", ["libcudart.so.12"])
+    torch_machine.wheel("alpha", "1.0", {"alpha/ops/_C.so": binary}, ["torch"])
+    torch_machine.append(f"{torch_machine.site}/alpha-1.0.dist-info/RECORD", f"{lost},sha256=47DEQpj8,0\r\n")
+    assert torch_machine.faults() == []
+    assert lost not in skips(torch_machine)
+
+
 def test_an_absent_requirement_that_nothing_is_seen_to_need_is_listed_as_skipped(torch_machine):
     extras = ["nvidia-used==1; extra == 'used'", "nvidia-unused==1; extra == 'unused'"]
     torch_machine.wheel("cuda-toolkit", "12.6", requires=extras)
