@@ -144,6 +144,8 @@ def show_planned(made: "Plan", request: Request, to_go_ahead: str, *, for_window
         _show_what_next(page, made, request, to_go_ahead)
     elif request.job and not made.conflicts:
         page.good("Nothing to change.")
+    elif any(note.kind == "outcome" for note in made.notes):  # something else stands in for what was asked
+        page.prose("Nothing would be changed.")
     elif not made.conflicts:
         page.good("This is installed already." if request.is_for_stack else "Nothing to fix in what could be checked.")
     console.show(page)

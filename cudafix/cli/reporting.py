@@ -154,7 +154,10 @@ def _show_verdict(page: Page, request: Request, result: Result, *, has_run: bool
     show_scope(page, result.judged, result.diagnosis, result.python.prefix if result.python else "")
     scope = qualifier(result.judged, result.diagnosis, request.selection)
     page.gap()
-    if has_run:
+    stand_in = " ".join(note.text for note in result.left.notes if note.kind == "outcome")
+    if stand_in:
+        page.prose(f"{stand_in} No fault was found{scope}.")
+    elif has_run:
         page.good(f"Checked again: no fault is left{scope}.")
     elif request.is_for_stack:
         page.good(f"It is installed already, and no fault was found{scope}.")

@@ -9,7 +9,7 @@ NoteKind = Literal[
     "version-change",  # a repair moves a framework to another release
     "driver-kept",  # the present driver is good enough
     "shell-setup",  # what to activate, or which environment variable to set, afterwards
-    "outcome",  # a job has no step left, and this is how things stand
+    "outcome",  # no step is planned for what was asked, and this is how things stand
     "unchecked",  # a dead mount hid part of the machine
 ]
 

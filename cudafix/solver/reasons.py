@@ -79,9 +79,7 @@ def reasons(solution: Solution, target: Target, matrix: Matrix) -> Iterator[Note
     yield from _ptx_notes(solution, target)
     yield from driver_notes(solution, target, matrix)
     yield from cudnn_notes(solution, target, matrix)
-    for spec in solution.request.specs:
-        if spec.name == "cuda" and len(numbers(spec.versions)) > 2:
-            yield f"CUDA is packaged by release, so {spec} is planned as {solution.libraries.cuda}'s last update."
+    yield from _update_notes(solution, target)
     if target.os == "windows":
         yield from _windows_notes(solution, matrix)
     system = target.system
@@ -89,6 +87,20 @@ def reasons(solution: Solution, target: Target, matrix: Matrix) -> Iterator[Note
     if target.system_packages is None and system.release and not is_listed:
         yield f"The matrix does not list {system.distribution} {system.release}, so its own packages are not known."
     yield from doubts(solution, target, matrix)
+
+
+def _update_notes(solution: Solution, target: Target) -> Iterator[Note | str]:
+    """Say what becomes of a pin on one update of a CUDA release, such as 12.4.0. Only archives can meet it."""
+    cuda = solution.libraries.cuda
+    present = target.toolkit(cuda) if solution.is_toolkit else None
+    for spec in solution.request.specs:
+        if spec.name != "cuda" or len(numbers(spec.versions)) <= 2:
+            continue
+        if present and not spec.admits(present.version.value or ""):
+            there = f"CUDA {present.version.value} is in {present.home}"
+            yield Note(f"{there}, and stays in place of {spec}: a release's updates share one folder.", "outcome")
+        elif not present and solution.libraries.channel != "archives":
+            yield f"CUDA is packaged by release, so {spec} is planned as {cuda}'s last update."
 
 
 def _windows_notes(solution: Solution, matrix: Matrix) -> Iterator[str]:

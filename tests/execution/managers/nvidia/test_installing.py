@@ -223,3 +223,14 @@ def test_windows_zips_are_installed_and_undone(user_machine, mirror):
         assert outcome.failure == ""
     assert (user_machine / "/home/user/cuda/bin/nvcc.exe").read_bytes() == b"MZ"
     assert user_machine.run("undo", "--yes").status == 0 and user_machine.state() == user_machine.before
+
+
+@pytest.mark.parametrize("command", [("plan",), ("install", "--yes")])
+def test_another_update_of_the_release_gets_no_tick(gpu_machine, command):
+    gpu_machine.toolkit("12.4.1")
+    other = gpu_machine.run(*command, "cuda==12.4.0").words
+    assert "CUDA 12.4.1 is in /usr/local/cuda-12.4" in other
+    assert "installed already" not in other and "last update" not in other
+    for spec in ("cuda==12.4.1", "cuda==12.4"):
+        same = gpu_machine.run(*command, spec).words
+        assert "installed already" in same and "last update" not in same
