@@ -114,7 +114,8 @@ def test_an_extension_built_for_another_architecture(bench, private):
     rehearsed_launch = ("python", "-c", f"import gpu_probe; gpu_probe.require_success({NO_KERNEL_IMAGE})")
 
     failure = private.run(*(rehearsed_launch if bench.is_rehearsal else launch))
-    assert "no kernel image is available" in failure.err
+    # A runtime that loads kernels lazily may give the second.
+    assert re.search("no kernel image is available|named symbol not found", failure.err), failure.err
     private.assert_diagnosed("gpu.arch-unsupported", failure)
     run = private.repair("gpu.arch-unsupported")
 
