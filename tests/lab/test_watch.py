@@ -25,8 +25,8 @@ def workload(name, *arguments, seconds=SECONDS):
     return [sys.executable, workloads.__file__, name, str(seconds), *map(str, arguments)]
 
 
-def watch(*words):
-    result = cudafix_child("watch", "--json", "--interval", "0.4", *words)
+def watch(*words, interval=0.4):
+    result = cudafix_child("watch", "--json", "--interval", interval, *words)
     assert result.status == 0, result.words
     return {verdict["id"]: verdict for verdict in result.json["verdicts"] if verdict["id"] != "cpu.power-saving"}
 
@@ -43,7 +43,7 @@ def test_a_1080_ti_at_35_to_40_with_one_of_eight_threads_saturated(nvml):
     with subprocess.Popen(workload("eight_threads", seconds=120)) as job:
         while f"computing {job.pid}" not in nvml.state.read_text() and job.poll() is None:
             time.sleep(0.1)
-        found = watch("--pid", job.pid, "--interval", 1, "--duration", 12)
+        found = watch("--pid", job.pid, "--duration", 12, interval=1)
         job.kill()
     assert list(found) == ["input.starved"]
     evidence = " ".join(found["input.starved"]["evidence"])
