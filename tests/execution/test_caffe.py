@@ -153,6 +153,14 @@ def test_pruning_deletes_the_former_build_but_no_model_that_was_in_it(execute, t
     assert prunable(run.store, "") == []
 
 
+def test_pruning_a_run_whose_former_build_was_cleaned_away_spares_a_later_runs(execute, tree):
+    first, _ = execute(build(tree))
+    shutil.rmtree(*tree.glob(".cudafix-former-build-*"))
+    execute(build(tree))
+    prune(first.store, prunable(first.store, first.id))
+    assert list(tree.glob(".cudafix-former-build-*/.build_release/*.o"))
+
+
 def test_a_run_whose_tree_is_gone_keeps_nothing_and_can_be_pruned(execute, tree):
     run, _ = execute(build(tree))
     shutil.rmtree(tree)

@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import time
 
 from cudafix.actions.base import Executor
 from cudafix.actions.caffe import BuildCaffe, BuildCaffeWithCmake, FetchSource, RemoveSource, RestoreBuild, TreeAction
@@ -127,7 +128,8 @@ def _keep_former_build(action: BuildCaffe, folders: MakeFolders, runner: Command
         def exists(name: str) -> bool:
             return tree.entry(tree.resolve(f"{action.folder}/{name}")) is not None
 
-        names = (f"{_KEPT_PREFIX}{number}" for number in itertools.count(1))
+        # Never an earlier run's name, even if `git clean` has freed it: that run would take the folder for its own.
+        names = (f"{_KEPT_PREFIX}{number}" for number in itertools.count(time.time_ns() // 10**6))
         kept = next(name for name in names if not exists(name))
         outputs = (*folders, *_PYTHON_OUTPUTS, *(() if exists(_PROTO_PACKAGE) else (_PROTO_PACKAGE,)))
         undo = RestoreBuild(action.folder, outputs, kept, tuple(name for name in _EMPTY_OUTPUTS if not exists(name)))
