@@ -104,6 +104,8 @@ def test_a_cmake_tree_is_diagnosed_and_mended(debian):
     assert faults(debian, "cudafix check --caffe .", folder) == []
     debian.said("cudafix undo --yes")
     assert faults(debian, "cudafix check --caffe .", folder) == [SETTINGS, SOURCE, PYTHON]
+    # It uses libraries that the first repair brought, and would rightly hold up the undo of that.
+    debian.sh("apt-get -qq autoremove --purge cmake")
 
 
 def test_undo_restores_the_tree(debian):
