@@ -180,7 +180,7 @@ def _lost_imports(
 
 def _unreached_skip(package: Package, workload: Workload, paths: list[str]) -> Skip:
     names = first_few([path.removeprefix(f"{package.location}/") for path in paths], 2)
-    reason = f"whether {workload.title} can do without {names} is not known; reinstall it to bring that back"
+    reason = f"{workload.title} has lost {names}. cudafix cannot tell whether your program needs that"
     return Skip("library.missing", reason)
 
 

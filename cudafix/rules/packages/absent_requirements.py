@@ -60,8 +60,8 @@ def absent_requirement_skips(context: CheckContext) -> Iterator[Skip]:
         package = snapshot.wheel(workload.package)
         absent = _absent(context, package, accounted_for) if package else []
         if absent and not _is_broken_anyway(context, workload):
-            names = first_few(absent, 3)
-            yield Skip(ID, f"whether {workload.title} can do without {names} is not known; it requires and lacks that")
+            lack = f"{workload.title} was installed without {first_few(absent, 3)}, which it requires"
+            yield Skip(ID, f"{lack}. cudafix cannot tell whether your program needs that")
 
 
 def _is_broken_anyway(context: CheckContext, workload: Workload) -> bool:
