@@ -55,8 +55,7 @@ def test_tritons_helper(tmp_path, has_headers, has_gcc):
     command = [python, "-B", "-c", TRITON_HELPER, prefix / "include" / site.parent.name]
     judged = subprocess.run(command, cwd=tmp_path, env={"PATH": path}, capture_output=True)
     assert (judged.returncode == 0) == (has_headers and has_gcc), judged.stderr
-    variables = (f"--env=PATH={path}", f"--env=PYTHONPATH={site}", "--env=CC=")
-    found = faults("vllm", "H100", DRIVER, "--python", prefix / "bin" / site.parent.name, *variables)
+    found = faults("vllm", "H100", DRIVER, prefix / "bin" / site.parent.name, PATH=path, PYTHONPATH=site, CC="")
     assert ("toolkit.headers-missing" in dict(found)) == (judged.returncode != 0)
 
 
@@ -64,7 +63,7 @@ def test_tritons_helper(tmp_path, has_headers, has_gcc):
 def test_nvcc_from_wheels(tmp_path, name):
     """vLLM pins its compiler's wheels, and SGLang gets the newest."""
     home = site_of(name) / "nvidia/cu13"
-    found = faults(name, "H100", DRIVER, f"--env=CUDA_HOME={home}")
+    found = faults(name, "H100", DRIVER, CUDA_HOME=home)
     assert ("toolkit.version-mismatch" not in dict(found)) == compiles(home, tmp_path)
 
 
@@ -76,7 +75,7 @@ def test_linking_as_flashinfer_does(tmp_path, is_linked):
     command = ["c++", "-shared", "-x", "c++", os.devnull, f"-L{home}/lib64", "-lcudart"]
     judged = subprocess.run(command, cwd=tmp_path, env={**PATH, "LIBRARY_PATH": str(tmp_path)}, capture_output=True)
     assert (judged.returncode == 0) == is_linked
-    found = faults("vllm", "H100", DRIVER, f"--env=CUDA_HOME={home}", f"--env=LIBRARY_PATH={tmp_path}")
+    found = faults("vllm", "H100", DRIVER, CUDA_HOME=home, LIBRARY_PATH=tmp_path)
     assert (("link.missing", f"{home}/lib64/libcudart.so") not in found) == is_linked
 
 

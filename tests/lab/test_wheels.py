@@ -128,7 +128,7 @@ def test_cupy_13_really_cannot_find_the_wheels():
 )
 def test_a_healthy_environment_raises_no_alarm(name, gpu, driver, folders):
     path = ":".join(str(next(part(name).glob(folder))) for folder in folders)
-    assert faults(name, gpu, driver, f"--env=LD_LIBRARY_PATH={path}") == []
+    assert faults(name, gpu, driver, LD_LIBRARY_PATH=path) == []
 
 
 @pytest.mark.parametrize(

@@ -38,9 +38,10 @@ def inspected(name, workload):
     return next(pair for pair in context.processes if pair[0].name == workload)
 
 
-def faults(name, gpu, driver, *more):
-    plain = (f"--env={variable}=" for variable in PLAIN)
-    report = cudafix("check", "--json", "--python", part(name), "--gpu", gpu, "--driver", driver, *plain, *more).json
+def faults(name, gpu, driver, python=None, **variables):
+    python = python or part(name)
+    flags = (f"--env={variable}={value}" for variable, value in (PLAIN | variables).items())
+    report = cudafix("check", "--json", "--python", python, "--gpu", gpu, "--driver", driver, *flags).json
     return [(found["id"], found["subject"]) for found in report["findings"] if found["severity"] != "info"]
 
 

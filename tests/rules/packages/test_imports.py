@@ -167,7 +167,7 @@ def test_an_absent_requirement_that_nothing_is_seen_to_need_is_listed_as_skipped
     for line in ("sympy", "cuda-toolkit[used]; os_name == 'posix'", "nvidia-elsewhere; os_name == 'nt'"):
         torch_machine.append(f"{torch_machine.site}/torch-2.7.1+cu126.dist-info/METADATA", f"Requires-Dist: {line}\n")
     assert torch_machine.faults() == []
-    assert "without sympy and nvidia-used is" in skips(torch_machine)
+    assert "without sympy and nvidia-used," in skips(torch_machine)
 
 
 def test_a_lost_init_that_held_code(installed):
