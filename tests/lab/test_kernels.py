@@ -69,4 +69,5 @@ def test_a_whole_install_has_kernels_for_todays_gpus(name, gpu):
 )
 def test_only_the_package_that_would_fail_is_named(name, gpu, driver, expected):
     found = [(fault, subject.split()[0]) for fault, subject in faults(name, gpu, driver)]
-    assert [pair for pair in found if pair[0] in (ARCH, "driver.too-old")] == expected
+    of_packages = [pair for pair in found if not pair[1].endswith("/nvcc")]  # this machine's may not suit the GPU
+    assert [pair for pair in of_packages if pair[0] in (ARCH, "driver.too-old")] == expected
