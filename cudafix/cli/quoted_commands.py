@@ -5,8 +5,9 @@ the phrases of `_ELSEWHERE`.
 """
 
 import re
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from cudafix.cli.next_command import machine_options, quoted
 from cudafix.model.patterns import regex
@@ -35,8 +36,7 @@ _NEED_AN_ARGUMENT = ("why", "install", "use", "remove")
 _CHANGING = ("repair", "install", "use", "remove")
 
 
-@dataclass
-class QuotedCommands:
+class QuotedCommands(Struct, dict=True):
     """Completes the quoted commands in texts about one request."""
 
     request: Request

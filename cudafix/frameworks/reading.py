@@ -5,8 +5,9 @@ import ntpath
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, BinaryIO, Protocol, cast
+
+from msgspec import Struct
 
 from compat_matrix import Matrix
 from cudafix.loader.files import Files
@@ -49,8 +50,7 @@ class WindowsReader(Reader, Protocol):
     def folder(self, variable: str) -> str: ...
 
 
-@dataclass(frozen=True)
-class ProbeContext:
+class ProbeContext(Struct, frozen=True):
     """One Python environment, with the means to read it. Patterns use forward slashes on both platforms."""
 
     reader: Reader

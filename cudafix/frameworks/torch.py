@@ -3,6 +3,7 @@
 import mmap
 import ntpath
 import re
+import string
 from collections.abc import Iterator
 from typing import cast
 
@@ -19,15 +20,16 @@ from cudafix.frameworks.names import COMPANIONS, extensions_with
 from cudafix.frameworks.reading import ProbeContext, WindowsReader, assigned
 from cudafix.model.errors import Unknown
 from cudafix.model.facts import Fact, absent, known, unknown
+from cudafix.model.patterns import regex
 from cudafix.model.snapshot import DlopenCall, Package, Workload
 from cudafix.model.versions import cuda_of_version, major, numbers, release
 from cudafix.model.windows import Load, Loading
 
 # "sm_70 sm_75 compute_75". A whole DLL is searched, not only its constants, so there one name alone does not count.
-_ARCHITECTURES = re.compile(rb"\0(sm_\d{2,3}[af]?(?: (?:sm|compute)_\d{2,3}[af]?)*)\0")
-_ARCHITECTURES_IN_DLL = re.compile(rb"\0(sm_\d{2,3}[af]?(?: (?:sm|compute)_\d{2,3}[af]?)+)\0")
-# "cublas": "libcublas.so.*[0-9]"
-_WHEEL_LIBRARY = re.compile(r"""["'](\w+)["'][:,]\s*["'](lib[\w-]+\.so\.\*\[0-9\])["']""")
+_ARCHITECTURES = regex(rb"\0(sm_\d{2,3}[af]?(?: (?:sm|compute)_\d{2,3}[af]?)*)\0")
+_ARCHITECTURES_IN_DLL = regex(rb"\0(sm_\d{2,3}[af]?(?: (?:sm|compute)_\d{2,3}[af]?)+)\0")
+# "cublas": "libcublas.so.*[0-9]". The last digit is tested apart, since a plain prefix needs no pattern compiled.
+_WHEEL_LIBRARY = regex(r"""["'](\w+)["'][:,]\s*["'](lib[\w-]+\.so\.\*)\[0-9\]["']""")
 # NVIDIA's wheels whose versions start with the CUDA release.
 _NUMBERED_AS_CUDA = ("nvidia-cuda-runtime-cu", "nvidia-cuda-cupti-cu", "nvidia-cublas-cu12")
 
@@ -194,7 +196,7 @@ def _wheel_libraries(context: ProbeContext, source: str, cuda: str) -> tuple[str
     for wheel, pattern in _WHEEL_LIBRARY.findall(source):
         places = (f"nvidia/{wheel}", f"nvidia/cu{major(cuda)}", wheel)
         copies = context.in_site_packages(*(f"{place}/lib/{pattern}" for place in places))
-        paths += copies[:1]
+        paths += [path for path in copies if path[-1] in string.digits][:1]
     return tuple(dict.fromkeys(paths))
 
 

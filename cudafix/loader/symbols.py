@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from operator import itemgetter
 from typing import Protocol
 
 from cudafix.loader.elf import read_dynamic_section
@@ -108,13 +109,13 @@ class SymbolTable:
         room = len(self._data) + _LONGEST_NAME  # damaged rows can all point into one long string
         window_at, window = 0, b""
         # Thousands of names lie all over the string table. In its order, one read serves many.
-        for name_at, index in sorted(wanted):
+        for name_at, index in sorted(wanted, key=itemgetter(0)):
             if name_at + _LONGEST_PREFIX > window_at + len(window):
                 start = self._strings + name_at
                 window_at, window = name_at, self._data[start : start + _WINDOW]
-            library, version = needed.get(versions[index], ("", ""))
-            if versions[index] not in needed and window.startswith(trusted, name_at - window_at):
+            if window.startswith(trusted, name_at - window_at) and versions[index] not in needed:
                 continue
+            library, version = needed.get(versions[index], ("", ""))
             found[index] = Symbol(self._string(self._strings + name_at), version, library)
             room -= len(found[index].name)
             if room < 0:
