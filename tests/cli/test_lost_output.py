@@ -23,6 +23,7 @@ def into_closed_pipe(*words):
         return subprocess.run([*COMMAND, *words], stdout=pipe, stderr=subprocess.PIPE, timeout=120)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", LOOKING)
 @pytest.mark.parametrize(("redirection", "reason"), [(">/dev/full", "No space left"), (">&-", "is closed")])
 def test_lost_output_is_said_and_is_no_success(unlinked_cudnn, line, redirection, reason):

@@ -9,6 +9,8 @@ from cudafix.execution.runner import CommandRunner
 from cudafix.model.requirements import Bound
 from tests.support.environments import execute, simulate, with_both
 
+pytestmark = pytest.mark.slow
+
 
 def run(*steps):
     """Simulate, and then execute what was not held back, as the commands do."""

@@ -13,6 +13,8 @@ from tests.support.commands import cudafix
 from tests.support.environments import with_both
 from tests.support.package_index import Index
 
+pytestmark = pytest.mark.slow
+
 HARDWARE = ("--gpu", "A100", "--driver", "550.107.02", "--only", "framework.*")
 BUILDS_A_WHEEL = """
 import shutil, os

@@ -26,6 +26,8 @@ from tests.support.environments import (
     with_both,
 )
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = "[console_scripts]\ntrain = torchlet:main\n"
 
 

@@ -33,6 +33,7 @@ FAULTS = (
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=5)
 @given(
     user=st.sampled_from(["wilhelmina", "li", "pascal", "known", "cuda", "j.r.hacker", "caf\udce9"]),

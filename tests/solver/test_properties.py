@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -36,6 +37,7 @@ TARGETS = st.builds(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.sampled_from(SPECS), min_size=1, max_size=2), TARGETS)
 def test_a_solved_stack_is_sound_and_a_conflict_has_no_steps(words, target):

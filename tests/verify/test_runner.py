@@ -96,6 +96,7 @@ def test_every_stage_passes_and_the_mapped_driver_is_the_models(verify, parts):
     assert (device["major"], device["minor"], device["memory_mib"], device["l2_cache_bytes"]) == (7, 5, 16384, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "stage", "finding", "words"),
     [
