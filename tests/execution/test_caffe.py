@@ -161,6 +161,15 @@ def test_pruning_a_run_whose_former_build_was_cleaned_away_spares_a_later_runs(e
     assert list(tree.glob(".cudafix-former-build-*/.build_release/*.o"))
 
 
+def test_every_call_of_make_takes_the_one_of_the_builds_environment(execute, tree, tmp_path):
+    programs = tmp_path / "env/bin"
+    programs.mkdir(parents=True)
+    (programs / "make").write_text(f'#!/bin/sh\necho "$@" >>{tmp_path}/calls\nexec {shutil.which("make")} "$@"\n')
+    (programs / "make").chmod(0o755)
+    assert not execute(replace(build(tree), settings=BuildSettings(program_folders=(str(programs),))))[1]
+    assert "--dry-run" in (tmp_path / "calls").read_text()
+
+
 def test_a_run_whose_tree_is_gone_keeps_nothing_and_can_be_pruned(execute, tree):
     run, _ = execute(build(tree))
     shutil.rmtree(tree)

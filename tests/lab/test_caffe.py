@@ -82,6 +82,8 @@ def test_a_cpu_build_that_is_killed_carries_on_and_trains(debian):
     assert not (debian / f"{folder}/caffe/.build_release/lib/libcaffe.so.1.0.0").exists()
     first = debian.sh(f"ls -tr $({objects}) | head -n 1").strip()
     compiled = (debian / first).stat().st_mtime_ns
+    # What the last seconds wrote is compiled again, and with a warm ccache that would be everything.
+    debian.sh(f"sleep 4; touch $(ls -t $({objects}) | head -n 1)")
 
     assert "cudafix verify" not in debian.said(install)
     assert debian.sh(f"find {folder} ! -user ada") == ""

@@ -9,7 +9,7 @@ from cudafix.actions.base import Executor
 from cudafix.actions.caffe import BuildCaffe, BuildCaffeWithCmake, FetchSource, RemoveSource, RestoreBuild, TreeAction
 from cudafix.execution.building.checkouts import delete, fetch_source, remove_source
 from cudafix.execution.building.output import ANNOUNCED
-from cudafix.execution.building.running import run_build
+from cudafix.execution.building.running import run_build, variables_of
 from cudafix.execution.environments.tree import Tree
 from cudafix.execution.runner import CommandRunner
 from cudafix.frameworks.caffe.outputs import PYCAFFE, STAMP, MakeFolders, make_folders, stamp_text
@@ -61,7 +61,8 @@ def _build_with_make(action: BuildCaffe, runner: CommandRunner, executor: Execut
         _write_stamp(runner, action.folder, objects, started)
     prepare, build = action.build_commands()
     run_build(runner, prepare, action.settings, owner_of=action.folder)
-    dry_run = runner.capture([*build, "--dry-run"], owner_of=action.folder, variables=action.settings.all_variables)
+    variables = variables_of(runner, action.settings, action.folder)
+    dry_run = runner.capture([*build, "--dry-run"], owner_of=action.folder, variables=variables)
     total = sum(bool(ANNOUNCED.match(line.strip().removeprefix("echo "))) for line in dry_run.output.splitlines())
     run_build(runner, build, action.settings, owner_of=action.folder, total=total)
     _try_import(action, runner)

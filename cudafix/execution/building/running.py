@@ -31,12 +31,11 @@ def run_build(
         raise StepFailed(f"there is no {nvcc}")
     jobs = job_count(settings.job_mib)
     build_variables = {
-        "PATH": ":".join([*settings.search_folders, runner.search_path(owner_of)]),
         "MAX_JOBS": str(jobs),
         "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs),
         "MAKEFLAGS": f"-j{jobs}",
         "PYTHONUNBUFFERED": "1",
-        **settings.all_variables,
+        **variables_of(runner, settings, owner_of),
         **(variables or {}),
     }
     if settings.is_from_wheels:
@@ -46,6 +45,11 @@ def run_build(
     runner.progress("detail", f"Building with {count(jobs, 'job')}")
     reader = BuildOutput(runner.progress, jobs, total)
     runner.run(command, owner_of=owner_of, variables=build_variables, may_interrupt=True, reader=reader)
+
+
+def variables_of(runner: CommandRunner, settings: BuildSettings, owner_of: str) -> dict[str, str]:
+    """Return the environment variables with which a build finds its programs and its toolkit."""
+    return {"PATH": ":".join([*settings.search_folders, runner.search_path(owner_of)]), **settings.all_variables}
 
 
 def _unversioned_names(runner: CommandRunner, libraries: str, owner_of: str) -> str:
