@@ -42,15 +42,20 @@ def probe_imports(context: ProbeContext, snapshot: Snapshot) -> None:
         broken += _old_requirements(context, snapshot, package, workload, top)
         snapshot.broken_imports += _hiding_module(context, snapshot, package, workload, top)
         if workload.name in PACKAGED:
-            broken += [*_damaged_files(context, package, workload, top), *_other_python(context, package, workload)]
+            sizes = _recorded_sizes(context, package)
+            gone = list(_absent_sources(context, package.location, sizes))
+            broken += _damaged_files(context, package, workload, top, sizes, gone)
+            broken += _other_python(context, package, workload)
             if workload.cuda.is_unknown and not broken:
                 reason = f"the CUDA release of {workload.title} is not known: {workload.cuda.origin}"
                 snapshot.skipped += [Skip(fault, reason) for fault in ("driver.too-old", "gpu.arch-unsupported")]
         else:
             lost = _lost_sources(context, package, top)
             broken += _lost_imports(context, package, workload, top, lost)
-            if lost and not broken:
-                snapshot.skipped.append(_unreached_skip(package, workload, list(lost.values())))
+            gone = [path.removeprefix(f"{package.location}/") for path in lost.values()]
+        unreached = [name for name in gone if not _OFTEN_PRUNED.search(name.removesuffix(".py"))]
+        if unreached and not broken:
+            snapshot.skipped.append(_unreached_skip(workload, unreached))
         snapshot.broken_imports += broken
 
 
@@ -118,16 +123,17 @@ def _old_requirements(
                 return
 
 
-def _damaged_files(context: ProbeContext, package: Package, workload: Workload, top: str) -> Iterator[BrokenImport]:
-    """Compare the two upper levels of a package's folders with its RECORD. Listing them all would take too long."""
+def _damaged_files(
+    context: ProbeContext, package: Package, workload: Workload, top: str, sizes: dict[str, str], gone: list[str]
+) -> Iterator[BrokenImport]:
+    """Yield the files of a framework that are cut short or lost, and that importing it leads to."""
     site, reader = package.location, context.reader
-    sizes = _recorded_sizes(context, package)
     for name in sorted(sizes.keys() & {f"{top}/__init__.py", f"{top}/version.py"}):
         path = f"{site}/{name}"
         if reader.exists(path):
             content = reader.read(path, _LONGEST_SOURCE)
             # A file that was patched, or overwritten by another wheel, still ends with a whole line.
-            if len(content) < sizes[name] // 2 and not content.endswith(b"\n"):
+            if len(content) < int(sizes[name] or 0) // 2 and not content.endswith(b"\n"):
                 yield BrokenImport(workload.name, "cut short", path)
                 return
         elif not reader.exists(f"{path}c"):
@@ -136,10 +142,11 @@ def _damaged_files(context: ProbeContext, package: Package, workload: Workload, 
     if f"{top}/{_TORCH_HELPER}" in sizes and not reader.exists(f"{site}/{top}/{_TORCH_HELPER}"):
         yield BrokenImport(workload.name, "lost", f"{site}/{top}/{_TORCH_HELPER}")
 
-    suspects = _lost_modules(context, site, {name: size for name, size in sizes.items() if name.endswith(".py")})
-    tops = {name.partition("/")[0] for name in sizes}
-    for module, importer in _imported(context, site, top, tops, suspects).items():
-        yield BrokenImport(workload.name, "lost", suspects[module], importer)
+    lost = _lost_modules(context, site, sizes, gone)
+    if lost:
+        tops = {name.partition("/")[0] for name in sizes}
+        for module, importer in _imported(context, site, top, tops, lost).items():
+            yield BrokenImport(workload.name, "lost", lost[module], importer)
 
 
 def _lost_sources(context: ProbeContext, package: Package, top: str) -> dict[str, str]:
@@ -178,9 +185,8 @@ def _lost_imports(
         yield BrokenImport(workload.name, "lost", lost[module], importer)
 
 
-def _unreached_skip(package: Package, workload: Workload, paths: list[str]) -> Skip:
-    names = first_few([path.removeprefix(f"{package.location}/") for path in paths], 2)
-    reason = f"{workload.title} has lost {names}. cudafix cannot tell whether your program needs that"
+def _unreached_skip(workload: Workload, names: list[str]) -> Skip:
+    reason = f"{workload.title} has lost {first_few(names, 2)}. cudafix cannot tell whether your program needs that"
     return Skip("library.missing", reason)
 
 
@@ -190,24 +196,35 @@ def _record(context: ProbeContext, package: Package) -> bytes:
     return b"\n" + context.reader.read(f"{package.location}/{metadata}/RECORD", _LONGEST_RECORD)
 
 
-def _recorded_sizes(context: ProbeContext, package: Package) -> dict[str, int]:
-    """Return the size that RECORD gives each module and program in the two upper levels of the package's folders."""
-    # Most of PyTorch's rows are headers and bytecode, which the look-ahead turns down at once.
-    row = rb"\n(\w+/(?!include/|__pycache__/)(?:\w+\.py|\w+/(?:\w+\.py|\w+/__init__\.py)|bin/\w+)),[^,\n]*,(\d{0,15})"
-    return {name.decode(): int(size or 0) for name, size in re.findall(row, _record(context, package))}
+def _recorded_sizes(context: ProbeContext, package: Package) -> dict[str, str]:
+    """Return the size, as text, that RECORD gives each module and program in the package's folders."""
+    # Most of PyTorch's rows are headers, which the look-ahead turns down at once.
+    row = r"\n(\w+/(?!include/)(?:[\w/]+\.py|bin/\w+)),[^,\n]*,(\d{0,15})"
+    return dict(re.findall(row, _record(context, package).decode("latin-1"), re.ASCII))
 
 
-def _lost_modules(context: ProbeContext, site: str, sizes: dict[str, int]) -> dict[str, str]:
-    """Return the path of each module or subpackage that is gone. Slim images keep a .pyc in place of a .py."""
-    listings: dict[str, set[str]] = {}
-    lost = {}
-    for source, size in sizes.items():
-        # A folder is still imported without its __init__.py, which is no loss if that held no code.
-        entry = source if size > _LONGEST_NOTICE else source.removesuffix("/__init__.py")
-        folder, _, name = f"{site}/{entry}".rpartition("/")
+def _absent_sources(context: ProbeContext, site: str, sizes: dict[str, str]) -> Iterator[str]:
+    """Yield each of a framework's sources that is gone. Slim images keep a .pyc in place of a .py."""
+    listings: dict[str, set[str] | None] = {}
+    for source in sizes:
+        folder, _, name = source.rpartition("/")
         if folder not in listings:
-            listings[folder] = set(context.reader.names(folder))
-        if listings[folder].isdisjoint((name, f"{name}c")):
+            listings[folder] = context.reader.unrecorded_names(f"{site}/{folder}")
+        names = listings[folder]
+        if names is None or name in names or f"{name}c" in names or not name.endswith(".py"):
+            continue
+        is_empty_init = name == "__init__.py" and sizes[source] == "0"
+        if not (is_empty_init and context.reader.exists(f"{site}/{folder}")):
+            yield source
+
+
+def _lost_modules(context: ProbeContext, site: str, sizes: dict[str, str], gone: list[str]) -> dict[str, str]:
+    """Return the path of each module or subpackage that can surely not be imported, given the sources that are gone."""
+    lost = {}
+    for source in gone:
+        # A folder is still imported without its __init__.py, which is no loss if that held no code.
+        entry = source if int(sizes[source] or 0) > _LONGEST_NOTICE else source.removesuffix("/__init__.py")
+        if not context.reader.exists(f"{site}/{entry}"):
             lost[entry.removesuffix(".py").removesuffix("/__init__").replace("/", ".")] = f"{site}/{entry}"
     # Below a folder that is gone, only the folder counts.
     return {module: path for module, path in lost.items() if module.rpartition(".")[0] not in lost}

@@ -13,8 +13,10 @@ FILES = {
     "torch/version.py": "__version__ = '2.7.1+cpu'\ncuda = None\n",
     "torch/nn/__init__.py": "from .modules import (\n    Linear,\n)\n",
     "torch/nn/modules.py": "from ..version import cuda\nimport absent_helper.types, torchgen.model\nLinear = int\n",
+    "torchgen/api/types/base.py": "",
+    "torchgen/api/types/lazy.py": "",
     "torchgen/__init__.py": "",
-    "torchgen/model.py": "",
+    "torchgen/model.py": "from .api.types import base\n",
     "torchgen/unused.py": "",
     "torch/testing/__init__.py": "import absent_tester\n",
 }
@@ -83,6 +85,7 @@ def test_an_old_requirement_counts_if_it_lacks_an_imported_name(installed, versi
         "torch/nn/modules.py",
         "torchgen",
         "torchgen/model.py",
+        "torchgen/api/types/base.py",
     ],
 )
 def test_a_lost_file_is_reinstalled(installed, lost):
@@ -133,6 +136,22 @@ def test_a_cuda_torchvision_cannot_be_imported_beside_a_cpu_torch(installed):
 
 def skips(machine):
     return " ".join(skip["reason"] for skip in machine.run("check", "--json").json["skipped"])
+
+
+@pytest.mark.parametrize(("lost", "is_skipped"), [("torchgen/api/types/lazy.py", True), ("torch/testing", False)])
+def test_a_frameworks_lost_module_that_the_import_does_not_reach_is_listed_as_skipped(installed, lost, is_skipped):
+    installed.remove(f"{installed.site}/{lost}")
+    assert imports(installed)
+    assert installed.faults() == []
+    assert (lost in skips(installed)) == is_skipped
+
+
+def test_a_short_init_that_is_gone_is_listed_as_skipped_since_it_may_have_held_only_a_licence(installed):
+    installed.remove(f"{installed.site}/torch/nn/__init__.py")
+    installed.remove(f"{installed.site}/torchgen/__init__.py")
+    assert not imports(installed)
+    assert installed.faults() == []
+    assert "has lost torch/nn/__init__.py. " in skips(installed)
 
 
 @pytest.mark.parametrize(
