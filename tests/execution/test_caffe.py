@@ -22,11 +22,13 @@ from cudafix.model.request import Request
 # It has the targets and the folders of Caffe's. A source that says "error" does not compile.
 MAKEFILE = """
 proto: ; @mkdir -p .build_release distribute/bin; ln -sfn .build_release build
-tools: .build_release/a.o .build_release/b.o ; @cat $^ | tee .build_release/caffe.o >.build_release/caffe.bin
+tools: .build_release/a.o .build_release/b.o
+\t@cd .build_release; cat a.o b.o | tee caffe.o caffe.d libcaffe.a libcaffe.so.1.0.0 >caffe.bin
+\t@cd .build_release; ln -sf caffe.bin caffe; ln -sf libcaffe.so.1.0.0 libcaffe.so
 pycaffe: ; @echo module >python/caffe/_caffe.so
 .build_release/%.o: %.cpp
 \t@ echo CXX $<
-\t@! grep error $< && cat $< Makefile.config >$@
+\t@! grep error $< && echo $< >$(@:.o=.d) && cat $< Makefile.config >$@
 """
 SOURCES = {"Makefile": MAKEFILE, "a.cpp": "old(1, 2);\r\n", "b.cpp": "b\n", "python/caffe/io.py": ""}
 
@@ -142,7 +144,7 @@ def test_a_build_counts_its_files_and_undo_brings_the_former_build_back(execute,
     assert contents(tree) == before
 
 
-@pytest.mark.parametrize("name", ["lenet.caffemodel", "weights.bin"])
+@pytest.mark.parametrize("name", ["lenet.caffemodel", "weights.bin", "libmylayer.so", "libmine.a", "mine.o"])
 def test_pruning_deletes_the_former_build_but_no_model_that_was_in_it(execute, tree, name):
     subprocess.run(["make", "-C", tree, "-j1", "proto", "tools", "pycaffe"], check=True)
     (tree / "build" / name).write_text("a week of work")
@@ -151,6 +153,14 @@ def test_pruning_deletes_the_former_build_but_no_model_that_was_in_it(execute, t
     assert not list(tree.glob(".cudafix-former-build-*")) and (tree / "build/caffe.bin").exists()
     assert saved == str(tree / "saved-from-build-1/build_release" / name) and os.path.getsize(saved) == 14
     assert prunable(run.store, "") == []
+
+
+def test_undo_keeps_a_users_symlink_in_the_builds_folder_and_none_of_makes(execute, tree):
+    run, _ = execute(build(tree))
+    (tree / "build/imagenet").symlink_to("/data/imagenet")
+    assert not revert(run, quiet).problems
+    (saved,) = (tree / "saved-from-build-1/build_release").iterdir()
+    assert os.readlink(saved) == "/data/imagenet"
 
 
 def test_pruning_a_run_whose_former_build_was_cleaned_away_spares_a_later_runs(execute, tree):
@@ -205,6 +215,7 @@ def test_a_failed_build_carries_on_but_trusts_no_file_that_may_be_cut_off(execut
     (tree / "b.cpp").write_text("b\n")
     for name in ("a.cpp", "build/a.o"):
         os.utime(tree / name, (1000, 1000))
+    (tree / "build/b.d").write_text("b.cpp")
     (tree / "build/b.o").write_text("half")
     assert not execute(build(tree))[1]
     assert (tree / "build/a.o").stat().st_mtime == 1000

@@ -23,7 +23,7 @@ _KEPT_PREFIX = ".cudafix-former-build-"
 _ALL_KEPT = "all-kept"  # among the kept outputs. Only while it is there are those in the tree the new build's
 # The names of what make writes. Anything else in its folder is the user's, such as a model that was trained there.
 _COMPILED = r".*\.(o|d|warnings\.txt|pb\.h|pb\.cc)"
-_LINKED = r".*\.(bin|testbin|a|so(\.\d.*)?)"
+_LINKED = r".*(\.bin|\.testbin|/libcaffe(-nv)?\.(a|so[.\d]*(-rc\d+)?))"
 _MARKERS = (STAMP, ".linked")
 _LAST_MOMENT_NS = 3 * 10**9
 
@@ -117,9 +117,14 @@ def _drop_cut_off_files(tree: Tree, folder: str, objects: str) -> None:
 
 
 def _is_output(tree: Tree, path: str) -> bool:
-    if path.endswith(".bin"):  # weights and data sets are named so too, but make links each program beside its object
-        return tree.entry(f"{path.removesuffix('.bin')}.o") is not None
-    return bool(re.fullmatch(f"{_COMPILED}|{_LINKED}", path)) or path.endswith((*_MARKERS, *_PYTHON_OUTPUTS))
+    """Whether make wrote a file in its folder. Users' weights and objects have such names too, so neighbours count."""
+    stem, suffix = os.path.splitext(path)
+    if suffix in (".bin", ".o"):  # make leaves the object's dependencies beside both
+        return tree.entry(f"{stem}.d") is not None
+    if path.endswith((*_MARKERS, *_PYTHON_OUTPUTS)) or re.fullmatch(f"{_COMPILED}|{_LINKED}", path):
+        return True
+    entry = tree.entry(path)
+    return entry is not None and entry.target == f"{os.path.basename(path)}.bin"  # make links each tool's short name
 
 
 def _keep_former_build(action: BuildCaffe, folders: MakeFolders, runner: CommandRunner, executor: Executor) -> None:
@@ -198,7 +203,7 @@ def _save_users_files(tree: Tree, top: str, outputs: list[str]) -> list[str]:
     for output in outputs:
         for path in list(tree.descendants(output)):
             entry = tree.entry(path)
-            if entry and entry.kind == "file" and not _is_output(tree, path):
+            if entry and entry.kind != "folder" and not _is_output(tree, path):
                 saved.append(os.path.join(place, os.path.relpath(path, os.path.dirname(output)).lstrip(".")))
                 os.makedirs(tree.native(os.path.dirname(saved[-1])), exist_ok=True)
                 os.rename(tree.native(path), tree.native(saved[-1]))
