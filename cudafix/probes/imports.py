@@ -124,7 +124,7 @@ def _old_requirements(
 
 
 def _damaged_files(
-    context: ProbeContext, package: Package, workload: Workload, top: str, sizes: dict[str, str], gone: list[str]
+    context: ProbeContext, package: Package, workload: Workload, top: str, sizes: dict[str, int], gone: list[str]
 ) -> Iterator[BrokenImport]:
     """Yield the files of a framework that are cut short or lost, and that importing it leads to."""
     site, reader = package.location, context.reader
@@ -133,7 +133,7 @@ def _damaged_files(
         if reader.exists(path):
             content = reader.read(path, _LONGEST_SOURCE)
             # A file that was patched, or overwritten by another wheel, still ends with a whole line.
-            if len(content) < int(sizes[name] or 0) // 2 and not content.endswith(b"\n"):
+            if len(content) < sizes[name] // 2 and not content.endswith(b"\n"):
                 yield BrokenImport(workload.name, "cut short", path)
                 return
         elif not reader.exists(f"{path}c"):
@@ -196,14 +196,14 @@ def _record(context: ProbeContext, package: Package) -> bytes:
     return b"\n" + context.reader.read(f"{package.location}/{metadata}/RECORD", _LONGEST_RECORD)
 
 
-def _recorded_sizes(context: ProbeContext, package: Package) -> dict[str, str]:
-    """Return the size, as text, that RECORD gives each module and program in the package's folders."""
+def _recorded_sizes(context: ProbeContext, package: Package) -> dict[str, int]:
+    """Return the size that RECORD gives each module and program in the package's folders."""
     # Most of PyTorch's rows are headers, which the look-ahead turns down at once.
-    row = r"\n(\w+/(?!include/)(?:[\w/]+\.py|bin/\w+)),[^,\n]*,(\d{0,15})"
-    return dict(re.findall(row, _record(context, package).decode("latin-1"), re.ASCII))
+    row = rb"\n(\w+/(?!include/)(?:[\w/]+\.py|bin/\w+)),[^,\n]*,(\d{0,15})"
+    return {found[1].decode(): int(found[2] or 0) for found in re.finditer(row, _record(context, package))}
 
 
-def _absent_sources(context: ProbeContext, site: str, sizes: dict[str, str]) -> Iterator[str]:
+def _absent_sources(context: ProbeContext, site: str, sizes: dict[str, int]) -> Iterator[str]:
     """Yield each of a framework's sources that is gone. Slim images keep a .pyc in place of a .py."""
     listings: dict[str, set[str] | None] = {}
     for source in sizes:
@@ -213,17 +213,17 @@ def _absent_sources(context: ProbeContext, site: str, sizes: dict[str, str]) -> 
         names = listings[folder]
         if names is None or name in names or f"{name}c" in names or not name.endswith(".py"):
             continue
-        is_empty_init = name == "__init__.py" and sizes[source] == "0"
+        is_empty_init = name == "__init__.py" and not sizes[source]
         if not (is_empty_init and context.reader.exists(f"{site}/{folder}")):
             yield source
 
 
-def _lost_modules(context: ProbeContext, site: str, sizes: dict[str, str], gone: list[str]) -> dict[str, str]:
+def _lost_modules(context: ProbeContext, site: str, sizes: dict[str, int], gone: list[str]) -> dict[str, str]:
     """Return the path of each module or subpackage that can surely not be imported, given the sources that are gone."""
     lost = {}
     for source in gone:
         # A folder is still imported without its __init__.py, which is no loss if that held no code.
-        entry = source if int(sizes[source] or 0) > _LONGEST_NOTICE else source.removesuffix("/__init__.py")
+        entry = source if sizes[source] > _LONGEST_NOTICE else source.removesuffix("/__init__.py")
         if not context.reader.exists(f"{site}/{entry}"):
             lost[entry.removesuffix(".py").removesuffix("/__init__").replace("/", ".")] = f"{site}/{entry}"
     # Below a folder that is gone, only the folder counts.
