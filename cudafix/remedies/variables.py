@@ -71,7 +71,9 @@ def _instruction(context: CheckContext, edits: Sequence[VariableEdit], what: str
     flag = f" --python {shlex.quote(inactive)}" if inactive else ""
     in_this_shell = f'`eval "$(cudafix env{flag})"`'
     if not activation_scripts(context):
-        return what, f"{why} Change it where it is set. For the shell that is open now, run: {in_this_shell}"
+        is_set = any(edit.name in snapshot.variables for edit in edits)
+        lasting = "Change it where it is set." if is_set else "Set it in your shell's start-up file, such as ~/.bashrc."
+        return what, f"{why} {lasting} For the shell that is open now, run: {in_this_shell}"
 
     by_finding = overriding_lines(context, edits, diagnose(context), run_rules)
     lines = [line for lines_of_one in by_finding.values() for line in lines_of_one]

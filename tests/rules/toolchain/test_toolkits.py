@@ -136,3 +136,5 @@ def test_the_default_toolkit_is_judged_against_the_driver_though_an_older_one_wo
     assert machine.faults() == [("driver.too-old", "warning")]
     assert machine.commands() == ["export CUDA_HOME=/usr/local/cuda-12.1"]
     assert machine.faults("--env", "CUDA_HOME=/usr/local/cuda-12.1") == []
+    assert "start-up file" in machine.run("plan").words
+    assert "where it is set" in machine.run("plan", "--env", "CUDA_HOME=/usr/local/cuda-13.0").words
