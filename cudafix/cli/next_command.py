@@ -12,6 +12,7 @@ NO_SUDO = " --no-sudo"  # at the end of a command for `next_command`
 def next_command(command: str, request: Request) -> str:
     """Return `command`, such as "repair --dry-run", with the request's options, ready to be pasted."""
     request = request.without_secrets()
+    is_for_stack = command.startswith(("install", "plan"))  # a plan that stands for a repair must name no stack
     if request.from_file and command.startswith(("repair", "install")):  # a snapshot cannot be changed
         command = "plan"
     if command == "repair --dry-run" and (request.gpus or request.driver):  # repair takes only the true hardware
@@ -21,7 +22,7 @@ def next_command(command: str, request: Request) -> str:
         return quoted(_apply_words(rest, request.root))
 
     words = ["cudafix", *command.split()]
-    if name in ("install", "plan"):
+    if is_for_stack:
         words += request.specs
         words += _option("-r", *request.requirement_files)
         words += _option("--python-version", request.python_version)

@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 
 from cudafix.cli.commands import COMMANDS, load_command
+from cudafix.cli.next_command import next_command
 from cudafix.execution.store import Store
 from cudafix.model.preview import TransactionPreview
+from cudafix.model.request import Request
 from cudafix.ui.page import Page
 from cudafix.ui.plans import show_steps
 from tests.support.commands import cudafix
@@ -102,6 +104,12 @@ def test_other_hardware_never_leads_to_a_repair_that_refuses_it(unlinked_cudnn, 
     planned = follow(unlinked_cudnn.run("check", *stated))
     assert "not this machine's" in planned.words
     assert "To go ahead" in follow(planned).words
+
+
+def test_the_fix_of_what_an_install_leaves_is_not_a_plan_of_the_same_stack():
+    request = Request(specs=("cuda==12.4",), gpus=("T4",), relax=True)
+    assert next_command("repair --dry-run", request) == "cudafix plan --gpu T4"
+    assert next_command("install", request) == "cudafix install cuda==12.4 --relax --gpu T4"
 
 
 def test_check_says_that_a_stated_driver_drops_the_gpu(machine):
