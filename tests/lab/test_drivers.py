@@ -1,6 +1,7 @@
 """Debian's real driver: its libraries, its nvidia-smi, and the module that DKMS built."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -76,6 +77,7 @@ def test_the_cause_is_named_where_the_real_nvidia_smi_only_fails(sandbox, branch
     assert "driver.nvml" not in [skip["id"] for skip in report["skipped"]]  # the real library's answer was understood
 
 
+@pytest.mark.skipif(not shutil.which("modinfo"), reason="needs kmod")
 @pytest.mark.parametrize("pack", ["true", "xz -1", "zstd -q --rm", "gzip"])
 def test_modules_are_read_as_modinfo_reads_them(driver_debian, tmp_path, pack):
     folder = f"/lib/modules/{driver_debian.kernel}"
