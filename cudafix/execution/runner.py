@@ -187,8 +187,11 @@ class CommandRunner:
         groups = []
         if owner:
             variables = {name: value for name, value in variables.items() if _SHARED_VARIABLES.fullmatch(name)}
-            with suppress(KeyError):
+            try:
                 user = pwd.getpwuid(owner[0])
+            except KeyError:  # a bare number, as in a container. pip needs some HOME, and uv a cache or none
+                variables |= {"HOME": "/nonexistent", "UV_NO_CACHE": "1"}
+            else:
                 variables |= {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
                 groups = os.getgrouplist(user.pw_name, user.pw_gid)
         switch = owner if self.root == "/" else None  # under --root, chroot changes the user

@@ -15,7 +15,7 @@ import pytest
 
 from cudafix.execution.runner import CommandRunner
 from tests.support.commands import COMMAND
-from tests.support.environments import Environment, execute, simulate, undo
+from tests.support.environments import Environment, always_with_both, execute, simulate, undo
 from tests.support.machines import LinuxMachine
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
@@ -64,7 +64,12 @@ def others(index):
 
 
 @as_root
-def test_root_changes_a_users_environment_as_that_user(others, index, tmp_path):
+@always_with_both
+def test_root_changes_a_users_environment_as_that_user(others, index, tmp_path, monkeypatch, installer):
+    others.installer = installer
+    uv = shutil.copy(shutil.which("uv"), others.prefix / "bin")  # where that user can reach it
+    os.chown(uv, 4321, -1)
+    monkeypatch.setenv("PATH", f"{os.path.dirname(uv)}:{os.environ['PATH']}")
     tmp_path.chmod(0o700)  # it is TMPDIR
     index.wheel("torchlet", "1.0")
     assert execute(others.step("install", "torchlet")).failure == ""
@@ -81,6 +86,7 @@ def test_a_users_python_gets_neither_roots_group_nor_its_secrets(others, monkeyp
     uid, groups, variables = json.loads(asked.output)
     assert uid == 4321 and 0 not in groups
     assert "AWS_SECRET_ACCESS_KEY" not in variables and "PIP_INDEX_URL" in variables
+    assert variables["HOME"] == "/nonexistent"  # the owner has no account, and a recent pip stops without a HOME
 
 
 class Damaged:
